@@ -22,6 +22,17 @@ one_of cache "$INPUT_CACHE" true false
 one_of publish "$INPUT_PUBLISH" findings branches none
 one_of install "$INPUT_INSTALL" auto source skip
 
+# Ubuntu forbids user namespaces, without which a sandboxed test cannot open a server on loopback.
+# A hosted runner is thrown away after the job. Any other is not the action's to change.
+restriction=kernel.apparmor_restrict_unprivileged_userns
+if [[ $(sysctl -n "$restriction" 2>/dev/null) == 1 ]]; then
+    if [[ ${RUNNER_ENVIRONMENT:-} == github-hosted ]] && sudo -n sysctl -q "$restriction=0"; then
+        echo "Allowed user namespaces on this runner, for orch's sandbox."
+    else
+        annotate notice "Tests in orch's sandbox cannot open a server on loopback. To allow that, run 'sudo sysctl $restriction=0' on the runner."
+    fi
+fi
+
 # Outside the checkout, where a pull request could plant files.
 home=$RUNNER_TEMP/orch
 state=${ORCH_STATE_DIR:-$home/state}

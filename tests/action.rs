@@ -171,6 +171,24 @@ fn a_bad_input_stops_the_job_before_anything_runs() {
 }
 
 #[test]
+fn user_namespaces_are_allowed_on_a_hosted_runner_and_asked_for_on_any_other() {
+    let (project, releases) = checkout();
+    let programs = "sysctl() { echo 1; }\nsudo() { echo \"sudo $*\"; }\n";
+    project.write("outside/runner.sh", programs);
+    for (runner, said) in
+        [("github-hosted", "sudo -n sysctl -q"), ("self-hosted", "run 'sudo sysctl")]
+    {
+        let env =
+            [("BASH_ENV", &*project.path("outside/runner.sh")), ("RUNNER_ENVIRONMENT", runner)];
+        let job = Job::new(&project, &releases).with_env(&env).run(&[]).exits(0);
+        assert_mentions(
+            &job.log,
+            &[&format!("{said} kernel.apparmor_restrict_unprivileged_userns=0")],
+        );
+    }
+}
+
+#[test]
 fn a_token_that_the_job_or_its_checkout_left_about_is_dropped_or_named() {
     let (project, releases) = checkout();
     project.git(&["config", "http.https://forge.example/.extraheader", "AUTHORIZATION: made-up"]);

@@ -5,7 +5,6 @@
 //! points of the kills, though not the operating system's scheduling.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::panic::catch_unwind;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -119,13 +118,6 @@ fn survive(seed: u64, expected: &[String], undisturbed_cost: u64) {
     panic!("the run never ended");
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("ORCH_TEST_SEEDS") else { return 0..4 };
-    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
-    let number = |text: &str| text.parse().expect("ORCH_TEST_SEEDS is a count, or FIRST..END");
-    number(first)..number(end)
-}
-
 #[test]
 fn kills_and_faults_change_nothing_but_the_bill() {
     let project = Project::new();
@@ -138,7 +130,7 @@ fn kills_and_faults_change_nothing_but_the_bill() {
     assert!(server.requests().len() > EARLY_REQUESTS);
     let (expected, cost) = (trees(&project, &report), server.bill().ticks());
 
-    let (waiting, failed) = (Mutex::new(seeds()), Mutex::new(Vec::new()));
+    let (waiting, failed) = (Mutex::new(seeds(4)), Mutex::new(Vec::new()));
     let next = || waiting.lock().unwrap().next();
     std::thread::scope(|scope| {
         for _ in 0..SEEDS_AT_ONCE {

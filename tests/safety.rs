@@ -57,6 +57,28 @@ fn settings_open_the_sandbox_for_one_task() {
 }
 
 #[test]
+fn a_runaway_fails_alone_and_says_which_limit_it_passed() {
+    let project = Project::new();
+    let workflow = format!(
+        "
+        sandbox: {{memory: 40MB, processes: 20, disk: 5MB}}
+        tasks:
+          memory: {{run: '{{ head -c 80M /dev/zero; {sleep}; }} | tail -n1'}}
+          processes: {{run: 'for _ in {{1..30}}; do {sleep} & done; wait'}}
+          disk: {{run: 'while head -c 1M /dev/zero >> big; do sleep 0.02; done'}}
+          raised: {{run: head -c 9M /dev/zero > $TMPDIR/big, sandbox: {{disk: 1GB}}}}",
+        sleep = project.sleep()
+    );
+    let report = project.run(&workflow).report(1);
+
+    for limit in ["memory", "processes", "disk"] {
+        assert_mentions(report[limit].message(), &[&format!("`sandbox.{limit}`")]);
+    }
+    assert_eq!(report.having(Status::Succeeded), ["raised"]);
+    assert_eq!((&report["disk"].commit, project.sleepers()), (&None, 0));
+}
+
+#[test]
 fn rules_judge_every_command_and_denials_are_counted() {
     let project = Project::new();
     let server = project.serve(steps([

@@ -7,18 +7,24 @@ use serde_json::Value;
 
 use crate::checkout::UntrustedCheckout;
 use crate::model::Model;
+use crate::network::Network;
+use crate::size::Size;
 use crate::tool::Tier;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sandbox {
     /// `sandbox: false`: commands run with the user's own rights.
     pub disabled: bool,
-    pub network: bool,
+    pub network: Network,
     /// Names of the variables that are passed through.
     pub env: Vec<String>,
     /// Further paths, absolute or starting with `~/`.
     pub readable: Vec<String>,
     pub writable: Vec<String>,
+    /// The limits on commands. `None` takes the default from the machine.
+    pub memory: Option<Size>,
+    pub processes: Option<u64>,
+    pub disk: Option<Size>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,7 +62,7 @@ pub enum OutputSpec {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Workspace {
     pub setup: Option<String>,
-    /// Ignored paths that survive from task to task.
+    /// Ignored paths, such as build caches, that pass from task to task but not to `verify`.
     pub keep: Vec<String>,
 }
 

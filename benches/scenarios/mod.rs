@@ -1,5 +1,6 @@
 //! One file for each scenario.
 
+mod commands;
 mod cpu;
 mod grep;
 mod latency;
@@ -28,5 +29,6 @@ pub(crate) const ALL: &[Scenario] = &[
     Scenario { name: "queue", run: queue::run },
     Scenario { name: "readers", run: readers::run },
     Scenario { name: "writers", run: writers::run },
+    Scenario { name: "commands", run: commands::run },
     Scenario { name: "grep", run: grep::run },
 ];

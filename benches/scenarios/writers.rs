@@ -10,27 +10,19 @@ use crate::support::{Setup, linux};
 
 const AT_ONCE: usize = 2;
 const EDITS: usize = 200;
-const COMMANDS: usize = 20;
-const FILE: &str = "kernel/bounds.c";
+pub(super) const FILE: &str = "kernel/bounds.c";
 
 pub(super) fn run(setup: &Setup) -> Result<Vec<Row>> {
     let project = linux::project(setup)?;
     let added = linux::add_worktree(&project)?;
     let edits = edit_with_tools(&project)?.cost.wall;
-    let commands = edit_with_commands(&project)?;
     let one_worktree = added + linux::remove_worktree(&project)?;
 
     // As if two could be made side by side at no cost, and the edit and its commit were free.
     let theirs = one_worktree * (EDITS / AT_ONCE) as u32;
     let row = Row::new("200 editing tasks on the Linux tree, `-j 2`", format!("{edits:.1?}"));
     let baseline = format!("a worktree for each {theirs:.0?}");
-    Ok(vec![
-        row.against(&baseline, theirs.div_duration_f64(edits), Target::AtLeast(15.0)),
-        Row::new(
-            "20 tasks there that run a command, `-j 2`",
-            format!("{:.1?}", commands.cost.wall),
-        ),
-    ])
+    Ok(vec![row.against(&baseline, theirs.div_duration_f64(edits), Target::AtLeast(15.0))])
 }
 
 fn edit_with_tools(project: &Project) -> Result<Outcome> {
@@ -48,13 +40,12 @@ fn edit_with_tools(project: &Project) -> Result<Outcome> {
     edit(project, script, &FanOut { items: EDITS, at_once: AT_ONCE, tier: "read-write" })
 }
 
-/// After a command orch cannot know what changed, so it looks at every file.
-fn edit_with_commands(project: &Project) -> Result<Outcome> {
+pub(super) fn edit_with_commands(project: &Project, work: &FanOut) -> Result<Outcome> {
     let script = Script::new(|job| {
         let command = format!("echo '{}' | tee -a {FILE}", mark(job));
         vec![Call { tool: "bash", arguments: json!({"command": command}), proof: mark(job) }]
     });
-    edit(project, script, &FanOut { items: COMMANDS, at_once: AT_ONCE, tier: "all" })
+    edit(project, script, work)
 }
 
 /// Checks that each task's branch adds its own line and nothing else.

@@ -30,7 +30,7 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
 
-      # Install your toolchain here, and change `verify`, `setup` and `keep` to suit.
+      # Install your toolchain here, and change `verify` and `setup` to suit.
 
       - id: orch
         uses: _OWNER_/orch@v0.2.0 # PLACEHOLDER: name the repository that you get orch from
@@ -42,7 +42,6 @@ jobs:
             glob=${{ inputs.glob }}
             verify=npm test
             setup=npm ci
-            keep=node_modules
             branch=orch-refactor-${{ github.run_id }}-${{ github.run_attempt }}
           budget-usd: ${{ inputs.budget }}
           publish: branches

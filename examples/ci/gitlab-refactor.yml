@@ -10,7 +10,7 @@
 
 .orch-refactor:
   stage: test # any of your stages; these jobs wait for no other
-  image: node:24 # your toolchain, with git, curl and glibc; change `verify`, `setup` and `keep` too
+  image: node:24 # your toolchain, with git, curl and glibc; change `verify` and `setup` too
   variables:
     ORCH_URL: _ORCH_URL_ # PLACEHOLDER: the address of the repository that has orch's releases
     ORCH_VERSION: v0.2.0
@@ -41,7 +41,7 @@ orch-refactor:
     - >-
       env -u GITLAB_TOKEN timeout --foreground --preserve-status 450m orch run refactor
       -i instruction="$REFACTOR_INSTRUCTION" -i glob="$REFACTOR_GLOB"
-      -i verify="npm test" -i setup="npm ci" -i keep=node_modules
+      -i verify="npm test" -i setup="npm ci"
       -i branch="orch-refactor-$CI_JOB_ID" --budget-usd 50
       --junit .orch-ci/junit.xml --html .orch-ci/report.html
   after_script:

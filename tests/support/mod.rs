@@ -6,11 +6,12 @@ mod project;
 mod report;
 mod server;
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-pub(crate) use network::{Authority, Relay, as_remote};
+pub(crate) use network::{Authority, Relay, Website, as_remote};
 pub(crate) use process::{Finished, Running, Signal};
 pub(crate) use project::{KEY, Project};
 pub(crate) use report::{Report, Status};
@@ -83,4 +84,12 @@ pub(crate) fn single(task: &str, top: &str) -> String {
 /// An amount as it is written in a workflow or a flag.
 pub(crate) fn dollars(ticks: u64) -> String {
     format!("{}.{:010}", ticks / USD, ticks % USD)
+}
+
+/// What `ORCH_TEST_SEEDS` names, or else the first `usual` seeds.
+pub(crate) fn seeds(usual: u64) -> Range<u64> {
+    let Ok(text) = std::env::var("ORCH_TEST_SEEDS") else { return 0..usual };
+    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
+    let number = |text: &str| text.parse().expect("ORCH_TEST_SEEDS is a count, or FIRST..END");
+    number(first)..number(end)
 }

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -81,10 +82,7 @@ impl Relay {
     /// An HTTP proxy, for tunnels and for plain requests.
     pub(crate) fn proxy(target: SocketAddr) -> Self {
         Self::listen(move |mut client| async move {
-            let mut head = Vec::new();
-            while !head.ends_with(b"\r\n\r\n") {
-                head.push(client.read_u8().await?);
-            }
+            let head = read_head(&mut client).await?;
             let mut upstream = TcpStream::connect(target).await?;
             if head.starts_with(b"CONNECT ") {
                 client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
@@ -121,4 +119,45 @@ impl Drop for Relay {
     fn drop(&mut self) {
         self.task.abort();
     }
+}
+
+/// Serves a folder's files over HTTP, as a package registry does.
+pub(crate) struct Website(Relay);
+
+impl Website {
+    pub(crate) fn of(folder: impl Into<PathBuf>) -> Self {
+        let folder: PathBuf = folder.into();
+        Self(Relay::listen(move |mut client| {
+            let folder = folder.clone();
+            async move {
+                let head = String::from_utf8_lossy(&read_head(&mut client).await?).into_owned();
+                let path = head.split(' ').nth(1).unwrap_or_default().trim_start_matches('/');
+                let (status, body) = match std::fs::read(folder.join(path)) {
+                    Ok(body) => ("200 OK", body),
+                    Err(_) => ("404 Not Found", Vec::new()),
+                };
+                let length = body.len();
+                let head = format!(
+                    "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n"
+                );
+                client.write_all(&[head.into_bytes(), body].concat()).await.map(|()| (0, 0))
+            }
+        }))
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("http://{}", self.0.address)
+    }
+
+    pub(crate) fn requests(&self) -> usize {
+        self.0.connections()
+    }
+}
+
+async fn read_head(client: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") {
+        head.push(client.read_u8().await?);
+    }
+    Ok(head)
 }

@@ -20,7 +20,7 @@ fn setups(project: &Project) -> usize {
 }
 
 #[test]
-fn a_slot_is_set_up_once_in_each_run_and_only_for_commands() {
+fn setup_runs_once_in_each_run_and_only_for_commands() {
     let (project, top) = installing();
     project.serve(steps([write("new.txt", "x"), done()]));
     project.run(&fan_out(2, "tier: read-write", &top)).exits(0);
@@ -50,7 +50,7 @@ fn a_changed_lockfile_is_installed_before_verify_and_undone_for_the_next_item() 
     let upgrade = steps([write("deps.lock", "v2\n"), done()]);
     project.serve(move |r| if r.job() == "0" { upgrade(r) } else { done() });
     project.run(&fan_out(3, "attempts: 1, verify: cmp deps.lock deps/lib", &top)).exits(0);
-    assert_eq!(setups(&project), 3);
+    assert_eq!(setups(&project), 2);
 }
 
 #[test]
@@ -115,16 +115,95 @@ fn a_setup_that_a_kill_interrupted_is_not_trusted() {
 }
 
 #[test]
-fn a_merge_does_not_inherit_what_an_agent_did_to_kept_paths() {
+fn no_verify_sees_what_an_agent_did_to_kept_paths_or_its_home() {
     let (project, top) = installing();
-    project.serve(steps([bash("touch needs-patch deps/patched"), done()]));
-    let verify = "verify: test ! -e needs-patch -o -e deps/patched";
-    let workflow = single(verify, &top) + &format!("  land: {{merge: t, branch: all, {verify}}}");
-    let report = project.run(&workflow).report(1);
+    project
+        .serve(steps([bash("echo ok | tee deps/lib deps/new ~/.flag; mkdir -p x/deps"), done()]));
+    let verify =
+        "attempts: 1, verify: 'grep ok deps/lib || ls deps/new || ls ~/.flag || ls x/deps'";
+    let report = project.run(&fan_out(2, verify, &top)).report(1);
+    assert_eq!((report.having(Failed).len(), setups(&project)), (2, 1));
+}
 
-    assert_eq!(report["t"].status, Succeeded);
-    assert_eq!(report["land"].output["rejected"][0]["id"], "t");
-    assert_eq!(setups(&project), 4, "once for the agent, and once for each of the merge's runs");
+#[test]
+fn one_setup_serves_all_slots_a_resume_and_a_merge_at_one_path() {
+    let project = Project::new();
+    project.commit(&[(".gitignore", "deps\n")]);
+    let outside = project.path("outside");
+    let workflow = format!(
+        r#"
+        concurrency: 3
+        sandbox: {{writable: ['{outside}']}}
+        workspace:
+          setup: echo >> {outside}/setups; mkdir -p deps ~/.cache; pwd | tee deps/where ~/.cache/where
+        tasks:
+          t:
+            for_each: [1, 2, 3, 4]
+            run: touch f${{{{ item }}}}
+            verify: &here test "$(cat deps/where)" -ef . -a "$(cat ~/.cache/where)" -ef .
+          land: {{merge: t, branch: all, verify: *here}}"#
+    );
+    project.run_with(&workflow, &["--sample", "3"]).exits(3);
+    project.resume(&[]).exits(0);
+    let has_namespaces = orch_process::sandbox_support().unwrap().has_namespaces();
+    assert!(setups(&project) == 1 || !has_namespaces, "{} setups", setups(&project));
+}
+
+#[test]
+fn the_file_tools_take_a_path_as_a_command_printed_it() {
+    let project = Project::new();
+    let server = project.serve(|request| match request.step() {
+        0 => bash("mkdir -p ~/d; realpath a.txt; cd ~/d"),
+        1 => read(request.last_result().lines().next().unwrap()),
+        2 => bash("basename $PWD"),
+        _ => done(),
+    });
+    project.run(&single("", "")).exits(0);
+    let request = server.last_request();
+    assert_mentions(request.results()[1], &["alpha"]);
+    assert_eq!(request.results()[2], "d\n");
+}
+
+#[test]
+fn what_setup_generates_follows_the_sources_of_each_verify() {
+    let project = Project::new();
+    project.commit(&[(".gitignore", "dist\n")]);
+    for setup in ["mkdir -p dist; cat *.txt > dist/all", "mkdir dist; cat *.txt > dist/all"] {
+        let workflow = format!(
+            "
+            workspace: {{setup: '{setup}'}}
+            tasks:
+              t: {{for_each: [a, b], run: 'echo new > ${{{{ item }}}}.txt', verify: &fresh cat *.txt | cmp - dist/all}}
+              land: {{merge: t, verify: *fresh}}
+              after: {{needs: land, run: *fresh}}"
+        );
+        project.run(&workflow).exits(0);
+    }
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_changed_setup_reaches_only_the_hosts_that_the_untouched_one_used() {
+    let project = Project::new();
+    let (registry, other) = (Website::of(project.path("repo")), Website::of(project.path("repo")));
+    let get = |site: &Website| format!("curl -fsS --noproxy '' {}/a.txt\n", site.url());
+    project.commit(&[("install.sh", &get(&registry))]);
+    let scripts =
+        [get(&registry) + "true", get(&other), format!("curl -fsS --noproxy '*' {}", other.url())];
+    project.serve(move |request| {
+        steps([write("install.sh", &scripts[request.job().parse::<usize>().unwrap()]), done()])(
+            request,
+        )
+    });
+    let top = "workspace: {setup: sh install.sh}";
+    let report = project.run(&fan_out(3, "attempts: 1, verify: 'true'", top)).report(1);
+
+    assert_eq!(report.having(Failed), ["t[1]", "t[2]"]);
+    assert_mentions(
+        report["t[1]"].message(),
+        &[&other.url()["http://".len()..], "sandbox.network", "unchanged"],
+    );
+    assert!(other.requests() == 0 && registry.requests() >= 2);
 }
 
 #[test]

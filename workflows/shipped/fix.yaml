@@ -32,7 +32,7 @@ inputs:
   keep:
     type: list
     default: []
-    description: Ignored paths that survive from task to task, such as node_modules.
+    description: Caches that `setup` does not make, to pass from task to task.
   uncommitted:
     type: boolean
     default: false

@@ -35,7 +35,7 @@ inputs:
   keep:
     type: list
     default: []
-    description: Ignored paths that survive from file to file, such as node_modules.
+    description: Caches that `setup` does not make, to pass from file to file.
 
 budget:
   usd: ${{ inputs.budget }}

@@ -267,10 +267,17 @@ pub(crate) const PRICE: Section = Section::new(
 pub(crate) const SANDBOX: Section = Section::new(
     "`sandbox`",
     &[
-        key("network", Boolean, "Whether commands may use the network. Default false."),
+        key(
+            "network",
+            Either(&[Boolean, Texts]),
+            "True, or a list of `host`, `*.domain` and `host:port`. Default false.",
+        ),
         key("env", Texts, "Names of variables to pass through."),
         key("readable", Texts, "Further paths to read, absolute or starting with ~/."),
         key("writable", Texts, "Further paths to write, absolute or starting with ~/."),
+        key("memory", Text, "The most memory that a command may use, such as 4GB."),
+        key("processes", Count, "The most processes and threads that a command may have."),
+        key("disk", Text, "The most disk space that a task's commands may fill, such as 20GB."),
     ],
 );
 
@@ -300,7 +307,7 @@ pub(crate) const WORKSPACE: Section = Section::new(
     "`workspace`",
     &[
         key("setup", Text, "A command that prepares a worktree, such as `npm ci`."),
-        key("keep", Texts, "Ignored paths that survive from task to task."),
+        key("keep", Texts, "Ignored paths that pass from task to task, but not to `verify`."),
     ],
 );
 

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use clap::Args;
+use orch_agents::size::Size;
 use orch_core::state::{Item, RunState, Session};
 use orch_core::status::Status;
 use orch_git::Repository;
@@ -26,8 +27,8 @@ pub(super) struct CleanArgs {
     #[arg(long, value_name = "DURATION", value_parser = age)]
     older_than: Option<Duration>,
     /// Remove worktrees, then runs, oldest first, until the rest fits in this size, such as 10G
-    #[arg(long, value_name = "SIZE", value_parser = bytes)]
-    max_size: Option<u64>,
+    #[arg(long, value_name = "SIZE")]
+    max_size: Option<Size>,
     /// Also remove runs that are paid for in part, which `orch resume` could still finish
     #[arg(long)]
     resumable: bool,
@@ -59,7 +60,7 @@ pub(super) async fn clean(dirs: &Dirs, args: &CleanArgs) -> Result<(), Error> {
     let (mut kept, mut freed) = (found.iter().map(|it| it.bytes).sum::<u64>(), 0);
     let verb = if args.dry_run { "Would remove" } else { "Removed" };
     for it in &found {
-        if !is_old(it) && args.max_size.is_none_or(|most| kept <= most) {
+        if !is_old(it) && args.max_size.is_none_or(|most| kept <= most.0) {
             continue;
         }
         let reason_to_keep = match &it.thing {
@@ -185,33 +186,5 @@ fn age(text: &str) -> Result<Duration, String> {
         Ok(Duration::ZERO)
     } else {
         parse_duration(text).map_err(|error| error.to_string())
-    }
-}
-
-fn bytes(text: &str) -> Result<u64, &'static str> {
-    let text = text.to_ascii_uppercase();
-    let (digits, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let unit = unit.trim().trim_end_matches("IB").trim_end_matches('B');
-    let power = (0..).zip(["", "K", "M", "G", "T"]).find(|(_, name)| *name == unit);
-    let size = digits
-        .parse()
-        .ok()
-        .zip(power)
-        .and_then(|(count, (power, _))| 1024u64.pow(power).checked_mul(count));
-    size.ok_or("write a whole number with an optional K, M, G or T, such as 500M")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sizes_are_read_as_people_write_them() {
-        assert_eq!(
-            ["0", "2k", "3 MiB", "1GB"].map(bytes),
-            [Ok(0), Ok(2048), Ok(3 << 20), Ok(1 << 30)]
-        );
-        assert!(["", "1.5G", "G", "9999999999T"].map(bytes).iter().all(Result::is_err));
     }
 }

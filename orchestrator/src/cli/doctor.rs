@@ -5,8 +5,9 @@ use std::path::Path;
 use jiff::Timestamp;
 use orch_agents::catalog;
 use orch_agents::provider::BUILT_IN;
+use orch_agents::settings::Sandbox;
 use orch_core::status::Exit;
-use orch_process::sandbox_support;
+use orch_process::{Limits, sandbox_support};
 
 use super::Place;
 use crate::error::{Error, OrError};
@@ -38,6 +39,7 @@ pub(super) async fn doctor(place: &Place) -> Result<Exit, Error> {
         ("keys", keys()),
         ("prices", prices()),
         ("sandbox", sandbox()),
+        ("limits", limits(&place.dirs.cache)),
         ("disk (state)", disk(&place.dirs.state)),
         ("disk (worktrees)", disk(&place.dirs.cache)),
     ];
@@ -97,13 +99,24 @@ fn prices() -> (Health, String) {
 }
 
 fn sandbox() -> (Health, String) {
-    match sandbox_support().map(|protection| (protection.to_string(), protection.limits())) {
+    match sandbox_support().map(|protection| (protection.to_string(), protection.shortcomings())) {
         Ok((protection, limits)) if limits.is_empty() => (Health::Fine, protection),
         Ok((protection, limits)) => {
             (Health::Limited, format!("{protection}\n{}", limits.join("\n")))
         }
         Err(why) => (Health::Limited, why.to_string()),
     }
+}
+
+fn limits(cache: &Path) -> (Health, String) {
+    let Limits { memory, processes, disk } = Limits::of(&Sandbox::default(), cache);
+    let how = if Limits::have_cgroup() { "enforced by cgroups" } else { "measured while it runs" };
+    (
+        Health::Fine,
+        format!(
+            "a command may use {memory} of memory, {processes} processes and {disk} of disk, {how}"
+        ),
+    )
 }
 
 fn disk(folder: &Path) -> (Health, String) {

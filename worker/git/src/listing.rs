@@ -1,8 +1,9 @@
 //! The files of a commit, held in memory so that lookups need no git process.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io::BufRead;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -83,10 +84,36 @@ impl Listing {
     }
 
     pub(crate) fn paths_under(&self, folder: &Path) -> impl Iterator<Item = &Path> {
-        let prefix = [bytes(folder), b"/"].concat();
-        let first = self.entries.partition_point(|(entry, _)| bytes(entry) < prefix.as_slice());
-        let paths = self.entries[first..].iter().map(|(path, _)| path.as_path());
-        paths.take_while(move |path| bytes(path).starts_with(&prefix))
+        self.entries[self.positions_under(folder)].iter().map(|(path, _)| path.as_path())
+    }
+
+    /// The empty path has every entry under it.
+    pub(crate) fn positions_under(&self, folder: &Path) -> Range<usize> {
+        if bytes(folder).is_empty() {
+            return 0..self.entries.len();
+        }
+        let first_from = |end: u8| {
+            let bound = [bytes(folder), &[end]].concat();
+            self.entries.partition_point(|(entry, _)| bytes(entry) < bound.as_slice())
+        };
+        first_from(b'/')..first_from(b'/' + 1)
+    }
+
+    /// Whether a checkout has a folder there: the top, one with entries, or a submodule.
+    pub(crate) fn checks_out_folder(&self, path: &Path) -> bool {
+        bytes(path).is_empty()
+            || self.has_folder(path)
+            || self.get(path).is_some_and(Object::is_submodule)
+    }
+
+    /// The folders of a checkout that are at or below `top`.
+    pub(crate) fn folders_from<'a>(&'a self, top: &'a Path) -> HashSet<&'a Path> {
+        let mut folders = HashSet::from_iter(self.checks_out_folder(top).then_some(top));
+        for (path, object) in &self.entries[self.positions_under(top)] {
+            let above = path.ancestors().skip(usize::from(!object.is_submodule()));
+            above.take_while(|folder| folders.insert(folder)).count();
+        }
+        folders
     }
 
     pub fn is_inside_submodule(&self, path: &Path) -> bool {

@@ -5,6 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::sync::{Arc, LazyLock};
 
+use orch_agents::network::Network;
+
 use super::SandboxConfig;
 use crate::role::ROLE_VARIABLE;
 
@@ -32,8 +34,15 @@ pub(super) const CERTIFICATES: &[&str] = &[
     "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO", "NIX_SSL_CERT_FILE",
 ];
 
+/// With the network, these are passed unless they hold a login.
 #[rustfmt::skip]
-const PROXIES: &[&str] = &[
+const MIRRORS: &[&str] = &[
+    "npm_config_registry", "NPM_CONFIG_REGISTRY", "COREPACK_NPM_REGISTRY", "YARN_NPM_REGISTRY_SERVER",
+    "PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "GOPROXY", "GOSUMDB", "RUSTUP_DIST_SERVER",
+];
+
+#[rustfmt::skip]
+pub(super) const PROXIES: &[&str] = &[
     "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY",
     "http_proxy", "https_proxy", "all_proxy", "no_proxy",
 ];
@@ -45,6 +54,8 @@ const GIT_LOCATIONS: &[&str] = &[
     "GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_NAMESPACE",
 ];
 
+const JAVA_OPTIONS: [&str; 2] = ["MAVEN_OPTS", "GRADLE_OPTS"];
+
 pub(super) fn of_orch() -> Arc<Variables> {
     static VARIABLES: LazyLock<Arc<Variables>> =
         LazyLock::new(|| Arc::new(std::env::vars_os().collect()));
@@ -54,13 +65,15 @@ pub(super) fn of_orch() -> Arc<Variables> {
 /// Variables inherited by default: an allow-list in the sandbox, all but the keys without it.
 pub(super) fn inherited(host: &Variables, sandbox_config: &SandboxConfig) -> Variables {
     let SandboxConfig { sandbox, key_variables, .. } = sandbox_config;
-    let is_allowed = |name: &OsStr| {
+    let is_allowed = |name: &OsStr, value: &OsStr| {
         let is_in = |lists: &[&[&str]]| lists.iter().copied().flatten().any(|&item| name == item);
         if sandbox.disabled {
             !is_in(&[GIT_LOCATIONS, &["PWD", "OLDPWD"]])
         } else {
+            let is_mirror = is_in(&[MIRRORS]) && !value.as_encoded_bytes().contains(&b'@');
             is_in(&[ALLOWED, TOOLCHAIN_FOLDERS])
-                || (sandbox.network && is_in(&[CERTIFICATES, PROXIES]))
+                || (sandbox.network != Network::Closed && (is_mirror || is_in(&[CERTIFICATES])))
+                || (sandbox.network == Network::Open && is_in(&[PROXIES]))
         }
     };
     // A key may also be exported under a second name. A short one is a placeholder for a local
@@ -71,7 +84,8 @@ pub(super) fn inherited(host: &Variables, sandbox_config: &SandboxConfig) -> Var
         key_variables.iter().any(|key| name == key.as_str()) || keys.contains(&value)
     };
 
-    let passed = host.iter().filter(|(name, value)| is_allowed(name) && !is_key(name, value));
+    let passed =
+        host.iter().filter(|(name, value)| is_allowed(name, value) && !is_key(name, value));
     let mut variables: Variables = passed.map(|(k, v)| (k.clone(), v.clone())).collect();
     // As in a CI job. `TERM` is unset, since some programs treat `TERM=dumb` as a quirky terminal.
     variables.remove(OsStr::new("TERM"));
@@ -80,21 +94,37 @@ pub(super) fn inherited(host: &Variables, sandbox_config: &SandboxConfig) -> Var
     variables
 }
 
+/// For Maven and Gradle, since Java reads neither `HOME` nor the proxy variables. With
+/// `JAVA_TOOL_OPTIONS`, every Java program would print a notice.
+pub(super) fn add_java_options(variables: &mut Variables, options: &str) {
+    for name in JAVA_OPTIONS {
+        variables.entry(name.into()).or_default().push(format!(" {options}"));
+    }
+}
+
 /// Adds `sandbox.env` and the task's `env`, which win over everything else.
 pub(super) fn add_named(
     variables: &mut Variables,
     host: &Variables,
     sandbox_config: &SandboxConfig,
 ) -> io::Result<()> {
+    let is_sandboxed = !sandbox_config.sandbox.disabled;
+    let mut set = |name: &OsStr, value: &OsStr| match variables.get_mut(name) {
+        // Of two values for one option, Java takes the later.
+        Some(ours) if is_sandboxed && JAVA_OPTIONS.iter().any(|it| name == *it) => {
+            ours.extend([OsStr::new(" "), value]);
+        }
+        _ => drop(variables.insert(name.into(), value.into())),
+    };
     let named = sandbox_config.sandbox.env.iter().filter_map(|n| host.get_key_value(OsStr::new(n)));
-    variables.extend(named.map(|(name, value)| (name.clone(), value.clone())));
+    named.for_each(|(name, value)| set(name, value));
     for (name, value) in &sandbox_config.env {
         let problem = if name.is_empty() || name.contains(['=', '\0']) || name == ROLE_VARIABLE {
             "choose another name"
         } else if value.contains('\0') {
             "its value holds a NUL byte"
         } else {
-            variables.insert(name.into(), value.into());
+            set(name.as_ref(), value.as_ref());
             continue;
         };
         return Err(io::Error::other(format!("cannot set {name:?} from `env`: {problem}")));

@@ -11,7 +11,7 @@ use orch_agents::settings::Sandbox;
 use tempfile::TempDir;
 
 use super::environment::Variables;
-use super::launcher::Host;
+use super::session::Host;
 use super::{Launch, Launcher, Protection, SandboxConfig, sandbox_support};
 
 /// The made-up provider key in the fixture's environment, as `MOCK_KEY`.
@@ -45,16 +45,27 @@ impl Fixture {
     /// The best sandbox here, and those of older kernels and of machines without namespaces.
     #[cfg(test)]
     pub(super) fn sandboxed() -> impl Iterator<Item = Self> {
+        use crate::sandbox::Kernel;
+
         let best = sandbox_support().inspect_err(|why| eprintln!("not tested: {why}"));
         let levels = best.into_iter().flat_map(|best| {
-            let older = [6, 2].into_iter().filter(move |&abi| abi < best.landlock_abi);
+            let Protection::Linux(best) = best else { return vec![best] };
+            let older = [6, 2].into_iter().filter(|&abi| abi < best.landlock_abi);
             let abis = [best.landlock_abi].into_iter().chain(older);
             let levels = abis.flat_map(|landlock_abi| {
-                [true, false].map(|namespaces| Protection { landlock_abi, namespaces })
+                [true, false].map(|namespaces| Kernel { landlock_abi, namespaces, ..best })
             });
-            levels.filter(move |level| best.namespaces || !level.namespaces)
+            let is_possible =
+                |it: &Kernel| if it.namespaces { best.namespaces } else { best.notifies };
+            levels.filter(is_possible).map(Protection::Linux).collect()
         });
         levels.map(|level| Self { protection: Some(level), ..Self::new() })
+    }
+
+    /// The first two of [`Fixture::sandboxed`], for what does not depend on Landlock.
+    #[cfg(test)]
+    pub(super) fn with_and_without_namespaces() -> impl Iterator<Item = Self> {
+        Self::sandboxed().take(2)
     }
 
     pub(super) fn below(parent: &Path) -> Self {
@@ -67,6 +78,9 @@ impl Fixture {
         let sandbox_config = SandboxConfig {
             worktree: root.join("cache/slot/tree"),
             git_dir: root.join("cache/slot/git"),
+            home: root.join("cache/slot/home"),
+            alias: None,
+            records_hosts: false,
             borrowed_dirs: vec![root.join("checkout/.git/objects")],
             private_dir: root.join("state/session"),
             hidden: ["checkout", "state", "cache"].map(|name| root.join(name)).into(),
@@ -103,7 +117,7 @@ impl Fixture {
         Launch {
             program: "bash".into(),
             args: vec!["-c".into(), script.into()],
-            cwd: self.worktree().to_owned(),
+            cwd: self.sandbox_config.worktree_inside(),
             stdin: None,
             merge_stderr: true,
         }

@@ -1,65 +1,26 @@
 //! Orch's side of a command: one task per command owns its supervisor.
 
-use std::os::fd::OwnedFd;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
-use std::{fs, io};
+use std::sync::Arc;
 
-use orch_base::fs::{create_private_dir, remove_tree};
-use parking_lot::Mutex;
-use tokio::io::AsyncReadExt;
-use tokio::net::UnixStream;
+use orch_agents::network::HostRule;
+use orch_base::fs::create_private_dir;
 use tokio::net::unix::pipe::{OpenOptions, Sender};
-use tokio::process::Child;
 use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use super::environment::{self, Variables};
-use super::sandbox::{self, Policy, Protection};
-use super::tree::{self, Mark};
-use super::{Doing, Exit, Launch, ORIGINAL_OPEN_FILES, SandboxConfig, SpawnError, wire};
-use crate::request::{self, Ending, SpawnRequest};
+use super::{Exit, Launch, SandboxConfig, SpawnError, environment};
+use crate::request::Ending;
+use crate::session::{Host, Pipe, Pipes, Session};
 use crate::sys;
-
-/// How long a stop may take. Only a process that survives SIGKILL makes it take this long.
-const STOP_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// A command's output. It closes when the command's whole tree has ended.
-pub type Pipe = tokio::net::unix::pipe::Receiver;
 
 /// Starts the commands of one session. Dropping it stops them.
 pub struct Launcher {
     session: Arc<Session>,
     commands: TaskTracker,
-    closing: CancellationToken,
-}
-
-/// The host's environment and sandbox support, which tests can replace.
-#[derive(Clone)]
-pub(super) struct Host {
-    pub variables: Arc<Variables>,
-    /// Used in place of the best that the machine offers.
-    pub protection: Option<Protection>,
-}
-
-struct Session {
-    sandbox_config: SandboxConfig,
-    host: Host,
-    temp_dir: PathBuf,
-    setting: OnceLock<Setting>,
-    /// Made by the first command and joined by the rest, so that they share one loopback.
-    /// The lock is held while a command starts.
-    namespaces: Mutex<Vec<OwnedFd>>,
-}
-
-/// The variables and policy, computed for the first command and then reused.
-struct Setting {
-    variables: Variables,
-    policy: Option<Policy>,
 }
 
 impl Launcher {
@@ -69,18 +30,16 @@ impl Launcher {
     }
 
     pub(super) fn on(host: Host, sandbox_config: SandboxConfig) -> Self {
-        let session = Session {
-            temp_dir: sandbox_config.private_dir.join("tmp"),
-            sandbox_config,
-            host,
-            setting: OnceLock::new(),
-            namespaces: Mutex::default(),
-        };
-        Self {
-            session: Arc::new(session),
-            commands: TaskTracker::new(),
-            closing: CancellationToken::new(),
-        }
+        Self { session: Arc::new(Session::new(host, sandbox_config)), commands: TaskTracker::new() }
+    }
+
+    /// The worktree's path as commands see it.
+    pub fn worktree_inside(&self) -> PathBuf {
+        self.session.sandbox_config.worktree_inside()
+    }
+
+    pub(crate) fn worktree(&self) -> &Path {
+        &self.session.sandbox_config.worktree
     }
 
     /// A folder that commands can write, under this same path. The first command creates it.
@@ -92,10 +51,10 @@ impl Launcher {
     pub async fn spawn(&self, launch: Launch) -> Result<Process, SpawnError> {
         // Taken before the check, so that a `close` that comes after it waits for this command.
         let tracked = self.commands.token();
-        if self.closing.is_cancelled() {
+        if self.session.closing.is_cancelled() {
             return Err(SpawnError::Closed);
         }
-        let stop = self.closing.child_token();
+        let stop = self.session.closing.child_token();
         let stop_on_drop = stop.clone().drop_guard();
         let (started, start) = oneshot::channel();
         let (ended, ending) = watch::channel(None);
@@ -103,12 +62,17 @@ impl Launcher {
         let (session, stopped) = (Arc::clone(&self.session), stop.clone());
         tokio::spawn(async move {
             let _tracked = tracked;
-            let start = spawn_blocking(move || session.start(launch)).await;
+            let starter = Arc::clone(&session);
+            let start = spawn_blocking(move || starter.start(launch)).await;
             // A send fails only if the caller has gone, and then the command is being stopped.
             match start.unwrap_or_else(|panic| Err(io::Error::other(panic).into())) {
                 Ok((supervisor, pipes)) => {
                     let _ = started.send(Ok(pipes));
-                    ended.send_replace(Some(supervisor.wait(&stopped).await));
+                    let mut ending = supervisor.wait(&stopped).await;
+                    if let Some((sandbox, disk)) = session.sandbox().zip(ending.disk.take()) {
+                        *sandbox.disk.lock() = disk;
+                    }
+                    ended.send_replace(Some(ending));
                 }
                 Err(error) => drop(started.send(Err(error))),
             }
@@ -133,17 +97,31 @@ impl Launcher {
         Ok((process?, stdin))
     }
 
-    /// If a failed command's output shows a denial, names the setting that would allow it.
-    pub fn explain_denial(&self, output: &str) -> Option<String> {
-        self.session.setting.get()?.policy.as_ref()?.explain_denial(output)
+    /// If the sandbox denied a failed command something, names the setting that would allow it.
+    pub(crate) fn explain_denial(&self, output: &str) -> Option<String> {
+        let sandbox = self.session.sandbox()?;
+        let refusals = sandbox.egress.iter().flat_map(|egress| egress.gate.take_refusals());
+        let denial = refusals.reduce(|all, next| format!("{all}. {next}"));
+        let denial = denial.or_else(|| sandbox.policy.explain_denial(output))?;
+        Some(format!("{denial}; only the workflow can set that."))
     }
 
-    /// Stops every command, refuses new ones and removes the temporary folders.
+    /// Drops what a command that succeeded was refused, so that no later failure is blamed on it.
+    pub(crate) fn forget_denials(&self) {
+        self.session.egress().map(|egress| egress.gate.take_refusals());
+    }
+
+    /// With [`SandboxConfig::records_hosts`], where commands have connected through the proxy.
+    pub fn hosts_used(&self) -> Vec<HostRule> {
+        self.session.egress().map(|egress| egress.gate.used()).unwrap_or_default()
+    }
+
+    /// Stops every command, refuses new ones and removes the temporary folder.
     pub async fn close(&self) {
-        self.closing.cancel();
+        self.session.closing.cancel();
         self.commands.close();
         self.commands.wait().await;
-        if self.session.setting.get().is_none() {
+        if !self.session.has_started() {
             return;
         }
         let session = Arc::clone(&self.session);
@@ -156,128 +134,7 @@ impl Launcher {
 
 impl Drop for Launcher {
     fn drop(&mut self) {
-        self.closing.cancel();
-    }
-}
-
-impl Session {
-    /// Blocks until the program runs or has failed to.
-    fn start(&self, launch: Launch) -> Result<(Supervisor, Pipes), SpawnError> {
-        let mut namespaces = self.namespaces.lock();
-        let setting = match self.setting.get() {
-            Some(setting) => setting,
-            None => {
-                let setting = self.prepare()?;
-                self.setting.get_or_init(|| setting)
-            }
-        };
-        let mark = Mark::new(&self.sandbox_config.session_id);
-        let request = SpawnRequest {
-            program: launch.program,
-            args: launch.args,
-            cwd: launch.cwd.into(),
-            stdin: launch.stdin.map(Into::into),
-            variables: setting.variables.clone().into_iter().chain([mark.variable()]).collect(),
-            open_files: ORIGINAL_OPEN_FILES.get().copied(),
-            policy: setting.policy.clone(),
-        };
-
-        let (stdout, stdout_writer) = io::pipe().doing("make a pipe")?;
-        let (stderr, stderr_writer) = if launch.merge_stderr {
-            (None, stdout_writer.try_clone().doing("make a pipe")?)
-        } else {
-            let (reader, writer) = io::pipe().doing("make a pipe")?;
-            (Some(reader), writer)
-        };
-        let pipes = Pipes {
-            stdout: Pipe::from_owned_fd(stdout.into())?,
-            stderr: stderr.map(|reader| Pipe::from_owned_fd(reader.into())).transpose()?,
-        };
-
-        let (mut command, socket) = request::supervisor_for(&request)?;
-        command.envs([mark.variable()]).stdout(stdout_writer).stderr(stderr_writer);
-        let child = tokio::process::Command::from(command).spawn().doing("start a supervisor")?;
-        request::send(&socket, &request, &mut namespaces)?;
-        socket.set_nonblocking(true)?;
-        Ok((Supervisor { child, socket: UnixStream::from_std(socket)?, mark }, pipes))
-    }
-
-    fn prepare(&self) -> Result<Setting, SpawnError> {
-        let Self { sandbox_config, host, temp_dir, .. } = self;
-        let protection = match host.protection {
-            _ if sandbox_config.sandbox.disabled => None,
-            Some(protection) => Some(protection),
-            None => Some(crate::sandbox_support()?),
-        };
-        create_private_dir(temp_dir)?;
-
-        let mut variables = environment::inherited(&host.variables, sandbox_config);
-        variables.insert("TMPDIR".into(), temp_dir.into());
-        let policy = protection
-            .map(|protection| {
-                sandbox::prepare(
-                    protection,
-                    sandbox_config,
-                    temp_dir,
-                    &host.variables,
-                    &mut variables,
-                )
-            })
-            .transpose()?;
-        environment::add_named(&mut variables, &host.variables, sandbox_config)?;
-        Ok(Setting { variables, policy })
-    }
-
-    fn clean_up(&self) -> io::Result<()> {
-        self.namespaces.lock().clear();
-        remove_tree(&self.temp_dir)?;
-        remove_tree(&self.sandbox_config.home())?;
-        // Fails, as it should, if the session keeps anything else there.
-        let _ = fs::remove_dir(&self.sandbox_config.private_dir);
-        Ok(())
-    }
-}
-
-struct Pipes {
-    stdout: Pipe,
-    stderr: Option<Pipe>,
-}
-
-struct Supervisor {
-    child: Child,
-    socket: UnixStream,
-    mark: Mark,
-}
-
-impl Supervisor {
-    /// Waits for the command's tree to end, and ends it early on `stop`.
-    async fn wait(mut self, stop: &CancellationToken) -> Ending {
-        let (mut reader, mut writer) = self.socket.split();
-        let report = async {
-            let mut report = Vec::new();
-            reader.read_to_end(&mut report).await?;
-            self.child.wait().await?;
-            wire::read::<Ending>(report.as_slice())
-        };
-        let overdue = async {
-            stop.cancelled().await;
-            // Closing the socket asks it to stop. That fails only if the supervisor has ended.
-            let _ = tokio::io::AsyncWriteExt::shutdown(&mut writer).await;
-            tokio::time::sleep(STOP_TIMEOUT).await;
-        };
-        let cause = tokio::select! {
-            biased;
-            report = report => match report {
-                Ok(ending) => return ending,
-                Err(error) => error.to_string(),
-            },
-            () = overdue => "it did not end in time".to_owned(),
-        };
-        tracing::warn!("a command's supervisor gave no report: {cause}");
-        if timeout(STOP_TIMEOUT / 3, tree::stop_marked(self.mark)).await.is_err() {
-            tracing::warn!("a command's processes could not be stopped");
-        }
-        Ending::UNKNOWN
+        self.session.closing.cancel();
     }
 }
 
@@ -305,7 +162,7 @@ impl Process {
     /// Safe to cancel and to call again.
     pub async fn wait(&mut self) -> Exit {
         let ending = self.ending.wait_for(Option::is_some).await;
-        ending.ok().and_then(|ending| *ending).map_or(Exit::Unknown, |ending| ending.exit)
+        ending.ok().and_then(|ending| Some(ending.as_ref()?.exit)).unwrap_or(Exit::Unknown)
     }
 
     /// Ends the whole tree: SIGTERM, a second's grace, SIGKILL.
@@ -316,6 +173,6 @@ impl Process {
 
     /// Whether the command exited with processes still running (`server &`), which were stopped.
     pub(crate) fn left_processes_behind(&self) -> bool {
-        self.ending.borrow().is_some_and(|ending| ending.left_behind)
+        self.ending.borrow().as_ref().is_some_and(|ending| ending.left_behind)
     }
 }

@@ -11,15 +11,19 @@ mod environment;
 #[cfg(any(test, feature = "testing"))]
 pub mod fixture;
 mod launcher;
+mod limits;
 pub mod machine;
+mod network;
 pub mod output;
 mod probe;
 mod request;
 mod role;
 mod sandbox;
+mod session;
 pub mod shell;
 mod supervisor;
 mod sys;
+mod table;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -36,9 +40,11 @@ use orch_agents::settings::Sandbox;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
-pub use self::launcher::{Launcher, Pipe, Process};
+pub use self::launcher::{Launcher, Process};
+pub use self::limits::{Excess, Limits};
 pub use self::probe::sandbox_support;
-pub use self::sandbox::{Protection, Unavailable};
+pub use self::sandbox::{Kernel, Protection, Unavailable};
+pub use self::session::Pipe;
 pub use self::sys::ignores_hangup;
 pub use self::tree::stop_leftovers;
 
@@ -47,9 +53,14 @@ pub use self::tree::stop_leftovers;
 pub struct SandboxConfig {
     pub worktree: PathBuf,
     pub git_dir: PathBuf,
+    /// The home folder of sandboxed commands. It may hold what other commands left.
+    pub home: PathBuf,
+    /// Where commands see the worktree, whichever slot it is in. They see their home beside it.
+    /// It needs [`Protection::has_namespaces`].
+    pub alias: Option<PathBuf>,
     /// Object stores that git must read.
     pub borrowed_dirs: Vec<PathBuf>,
-    /// This session's own folder. The launcher owns `tmp` and `home` below it.
+    /// This session's own folder. The launcher owns `tmp` below it.
     pub private_dir: PathBuf,
     /// Unreadable even below a readable folder: the user's checkout, the state and the cache.
     pub hidden: Vec<PathBuf>,
@@ -57,6 +68,8 @@ pub struct SandboxConfig {
     pub key_variables: Vec<String>,
     pub session_id: String,
     pub sandbox: Sandbox,
+    /// Sends even an open network through the proxy, for [`Launcher::hosts_used`].
+    pub records_hosts: bool,
     /// The task's `env`.
     pub env: BTreeMap<String, String>,
 }
@@ -72,6 +85,9 @@ impl SandboxConfig {
         Self {
             worktree: PathBuf::new(),
             git_dir: PathBuf::new(),
+            home: PathBuf::new(),
+            alias: None,
+            records_hosts: false,
             borrowed_dirs: Vec::new(),
             private_dir,
             hidden: Vec::new(),
@@ -82,8 +98,13 @@ impl SandboxConfig {
         }
     }
 
-    fn home(&self) -> PathBuf {
-        self.private_dir.join("home")
+    /// The worktree's path as commands see it.
+    pub fn worktree_inside(&self) -> PathBuf {
+        self.alias.as_ref().unwrap_or(&self.worktree).clone()
+    }
+
+    fn home_inside(&self) -> PathBuf {
+        self.alias.as_ref().map_or_else(|| self.home.clone(), |it| it.with_file_name("home"))
     }
 }
 
@@ -93,6 +114,7 @@ pub struct Launch {
     /// A path, or a name to look up in the command's `PATH`.
     pub program: OsString,
     pub args: Vec<OsString>,
+    /// As commands see it.
     pub cwd: PathBuf,
     /// A file or a named pipe. Without one, the command reads from `/dev/null`.
     pub stdin: Option<PathBuf>,
@@ -105,6 +127,7 @@ pub struct Launch {
 pub enum Exit {
     Code(i32),
     Signal(i32),
+    OverLimit(Excess),
     /// Its supervisor was killed, or the command could not be stopped.
     Unknown,
 }
@@ -120,6 +143,7 @@ impl fmt::Display for Exit {
         match self {
             Self::Code(code) => write!(f, "exit code {code}"),
             Self::Signal(signal) => write!(f, "killed by signal {signal}"),
+            Self::OverLimit(excess) => write!(f, "killed for {excess}"),
             Self::Unknown => f.write_str("exit status unknown"),
         }
     }

@@ -16,7 +16,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions};
 
-use super::{Doing, Exit, sandbox, sys, tree, wire};
+use super::{Doing, Exit, sandbox, sys, table, wire};
+use crate::limits::{Excess, Meter};
 use crate::request::{Ending, SpawnRequest};
 use crate::role::Role;
 
@@ -72,12 +73,14 @@ fn supervise(socket: &UnixStream) -> io::Result<()> {
     let watched = descendants.watch(socket);
     let left_behind = matches!(watched, Ok(true));
     descendants.end()?;
+    #[cfg(not(target_os = "linux"))]
+    crate::tree::stop_own_command()?;
     watched?;
+    let (late_excess, disk) = descendants.meter.map(Meter::finish).unzip();
+    let excess = descendants.excess.or(late_excess.flatten());
+    let exit = excess.map(Exit::OverLimit).or(descendants.exit).unwrap_or(Exit::Unknown);
     // If this fails, orch has gone.
-    let _ = wire::write(
-        socket,
-        &Ending { exit: descendants.exit.unwrap_or(Exit::Unknown), left_behind },
-    );
+    let _ = wire::write(socket, &Ending { exit, left_behind, disk });
     Ok(())
 }
 
@@ -89,6 +92,8 @@ struct Descendants {
     exit: Option<Exit>,
     /// Has a byte for each signal that this process caught.
     signals: UnixStream,
+    meter: Option<Meter>,
+    excess: Option<Excess>,
 }
 
 impl Descendants {
@@ -97,13 +102,18 @@ impl Descendants {
         #[cfg(target_os = "linux")]
         process::set_child_subreaper(Some(process::getpid())).doing("adopt orphans")?;
 
-        let mut command = Command::new(&request.program);
+        let mut command = match &request.policy {
+            Some(policy) => sandbox::command(&request.program, policy),
+            None => Command::new(&request.program),
+        };
         command.args(request.args).env_clear().envs(request.variables);
         let stdin = request.stdin.map(fs_err::File::open).transpose()?;
         command.stdin(stdin.map_or(Stdio::null(), |file| file.into_file().into())).process_group(0);
+        let mut meter = request.quota.map(|quota| Meter::new(quota, &mut command)).transpose()?;
         if let Some(policy) = &request.policy {
             sandbox::confine(&mut command, policy).doing("set up the sandbox")?;
         }
+        meter.as_mut().map(Meter::start);
         let cwd = Path::new(&request.cwd);
         std::env::set_current_dir(cwd).doing(format_args!("enter {}", cwd.display()))?;
         if let Some(soft) = request.open_files {
@@ -111,13 +121,15 @@ impl Descendants {
             process::setrlimit(Resource::Nofile, limit).doing("restore the limit on open files")?;
         }
         let child = command.spawn().doing(format_args!("run `{}`", request.program.display()))?;
-        Ok(Self { leader: Pid::from_child(&child), exit: None, signals })
+        Ok(Self { leader: Pid::from_child(&child), exit: None, signals, meter, excess: None })
     }
 
     /// Waits until the command exits or is to be stopped. True if it left processes running.
     fn watch(&mut self, socket: &UnixStream) -> io::Result<bool> {
         while self.reap()? && self.exit.is_none() {
-            if self.sleep(Some(socket), None)? {
+            self.excess = self.meter.as_mut().map(Meter::check).transpose()?.flatten();
+            let pause = self.meter.as_ref().map(Meter::pause);
+            if self.excess.is_some() || self.sleep(Some(socket), pause)? {
                 return Ok(false);
             }
         }
@@ -132,7 +144,9 @@ impl Descendants {
         }
         let mut warned = HashSet::new();
         let mut children = self.children()?;
-        for wait in GRACE {
+        // A runaway would use the time to take more.
+        let grace: &[_] = if self.excess.is_some() { &[] } else { &GRACE };
+        for &wait in grace {
             for &child in &children {
                 // Many programs skip their cleanup on a second SIGTERM.
                 let group = process::getpgid(Some(child)).unwrap_or(child);
@@ -166,7 +180,7 @@ impl Descendants {
     }
 
     fn children(&self) -> io::Result<Vec<Pid>> {
-        let others = tree::all_ids()?.into_iter().filter(|&pid| Some(pid) != self.living_leader());
+        let others = table::all_ids()?.into_iter().filter(|&pid| Some(pid) != self.living_leader());
         // Far cheaper than reading each one's parent, which counts when hundreds stop at once.
         let is_child = |pid: &Pid| process::waitid(WaitId::Pid(*pid), PEEK).is_ok();
         Ok(self.living_leader().into_iter().chain(others.filter(is_child)).collect())

@@ -6,7 +6,9 @@ use std::ffi::CString;
 use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::{fs, io};
 
@@ -65,89 +67,10 @@ pub(super) fn catch_signals() -> io::Result<UnixStream> {
     Ok(reader)
 }
 
-#[cfg(target_os = "linux")]
-pub(super) mod linux {
-    use std::ffi::CString;
-    use std::os::fd::{AsRawFd, OwnedFd};
-    use std::os::unix::ffi::OsStrExt;
-    use std::os::unix::process::CommandExt;
-    use std::path::Path;
-    use std::process::Command;
-    use std::{io, ptr};
-
-    use rustix::net::{AddressFamily, SocketType};
-    use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
-    use seccompiler::BpfProgram;
-
-    fn checked(result: impl Into<i64>) -> io::Result<i64> {
-        Some(result.into()).filter(|&result| result >= 0).ok_or_else(io::Error::last_os_error)
-    }
-
-    pub(crate) fn landlock_abi() -> io::Result<i32> {
-        const VERSION: libc::c_uint = 1;
-        // SAFETY: with this flag the call reads no memory and only returns a number.
-        let abi = unsafe {
-            libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0_usize, VERSION)
-        };
-        checked(abi).map(|abi| abi as i32)
-    }
-
-    pub(crate) fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
-        // SAFETY: only unsharing the table of descriptors could break another thread.
-        Ok(unsafe { thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }?)
-    }
-
-    pub(crate) fn bring_up_loopback() -> io::Result<()> {
-        let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-        // SAFETY: all zeroes is a valid `ifreq`.
-        let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-        request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
-        request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
-        // SAFETY: this request reads one `ifreq`, which outlives the call.
-        checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) })?;
-        Ok(())
-    }
-
-    pub(crate) fn make_all_mounts_read_only() -> io::Result<()> {
-        change_mount(Path::new("/"), libc::AT_RECURSIVE, libc::MOUNT_ATTR_RDONLY, 0)
-    }
-
-    pub(crate) fn make_mount_writable(path: &Path) -> io::Result<()> {
-        change_mount(path, 0, 0, libc::MOUNT_ATTR_RDONLY)
-    }
-
-    fn change_mount(path: &Path, flags: libc::c_int, set: u64, clear: u64) -> io::Result<()> {
-        let path = CString::new(path.as_os_str().as_bytes())?;
-        let change =
-            libc::mount_attr { attr_set: set, attr_clr: clear, propagation: 0, userns_fd: 0 };
-        let (call, size) = (libc::SYS_mount_setattr, size_of_val(&change));
-        // SAFETY: the call only reads the path and `size` bytes of `change`, which outlive it.
-        checked(unsafe {
-            libc::syscall(call, libc::AT_FDCWD, path.as_ptr(), flags, &change, size)
-        })?;
-        Ok(())
-    }
-
-    /// Makes `command` give up its capabilities and take on the rules just before it executes.
-    pub(crate) fn restrict(command: &mut Command, rules: OwnedFd, filters: Vec<BpfProgram>) {
-        let restrict = move || {
-            let none = CapabilitySet::empty();
-            // Also keeps root from getting its capabilities back at `exec`.
-            thread::set_no_new_privs(true)?;
-            let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
-            thread::set_capabilities(None, sets)?;
-            // SAFETY: the call takes an open descriptor and flags, and touches no memory.
-            checked(unsafe {
-                libc::syscall(libc::SYS_landlock_restrict_self, rules.as_raw_fd(), 0)
-            })?;
-            filters
-                .iter()
-                .try_for_each(|filter| seccompiler::apply_filter(filter))
-                .map_err(|_| io::Error::last_os_error())
-        };
-        // SAFETY: the closure makes only system calls; it neither allocates nor locks.
-        unsafe { command.pre_exec(restrict) };
-    }
+/// Makes `command` write `text` to `file` just before it executes.
+pub(super) fn write_before_exec(command: &mut Command, file: fs::File, text: &'static [u8]) {
+    // SAFETY: the closure makes one system call; it neither allocates nor locks.
+    unsafe { command.pre_exec(move || Ok(rustix::io::write(&file, text).map(drop)?)) };
 }
 
 /// Whether this process was started with SIGHUP ignored, as `nohup` does it.

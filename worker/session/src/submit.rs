@@ -56,9 +56,9 @@ impl Session<'_> {
             && !submission.output.is_null()
         {
             self.journal.settle().await?;
-            let (root, permissions) = (self.worktree.path(), &self.spec.permissions);
+            let (worktree, permissions) = (&*self.worktree, &self.spec.permissions);
             let grounded =
-                findings::ground(&submission.output, root, self.masker, permissions).await;
+                findings::ground(&submission.output, worktree, self.masker, permissions).await;
             if let Some(complaint) = grounded.complaint()
                 && !submission.blocked
                 && self.can_return_findings()

@@ -34,7 +34,7 @@ pub(super) async fn run(
         };
         let state_dir = task.worker.session_dir(task.assignment).join(name);
         let launcher = Launcher::new(task.sandbox_config(worktree));
-        Shell::new(launcher, task.outputs.clone(), worktree.path().into(), state_dir)
+        Shell::new(launcher, task.outputs.clone(), state_dir)
     });
     let toolbox = toolbox(task, spec, start, worktree, shell)?;
     let hooks = task.hooks(Some(worktree));
@@ -81,6 +81,7 @@ pub(super) fn toolbox(
     });
     let toolbox = Toolbox::new(Setup {
         root: worktree.path().into(),
+        alias: worktree.alias().map(Into::into),
         tracked: Some(worktree.listing().clone()),
         tier: spec.tier,
         only: spec.agent.tools.clone(),

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use orch_agents::failure::{Failure, FailureKind};
 use orch_base::text::abridge;
 use orch_git::pool::{Omission, Omissions, Worktree};
+use orch_process::Exit;
 use orch_process::shell::ScriptResult;
-use orch_process::{Exit, Launcher};
 
 use self::protected::Review;
 use super::TaskContext;
@@ -33,23 +33,12 @@ pub(crate) struct CheckFailure {
 
 impl CheckFailure {
     /// `command` is masked already.
-    pub(super) fn of_command(
-        kind: FailureKind,
-        command: &str,
-        ran: &ScriptResult,
-        launcher: &Launcher,
-    ) -> Self {
-        Self::ended(kind, command, &ending(ran.exit), ran, launcher)
+    pub(super) fn of_command(kind: FailureKind, command: &str, ran: &ScriptResult) -> Self {
+        Self::ended(kind, command, &ending(ran.exit), ran)
     }
 
     /// `how` completes a sentence about the command.
-    fn ended(
-        kind: FailureKind,
-        command: &str,
-        how: &str,
-        ran: &ScriptResult,
-        launcher: &Launcher,
-    ) -> Self {
+    fn ended(kind: FailureKind, command: &str, how: &str, ran: &ScriptResult) -> Self {
         let role = if kind == FailureKind::Setup { "setup" } else { "verify" };
         let brief = command.trim().replace('\n', "; ");
         let what = format!("the {role} command `{}` {how}", abridge(&brief, COMMAND_CHARS));
@@ -59,7 +48,7 @@ impl CheckFailure {
         };
         let command = abridge(command.trim(), 10 * COMMAND_CHARS);
         let feedback = format!("The {role} command {how}:\n{command}\n\n{output}");
-        Self { failure: with_output(kind, what, ran, launcher), feedback }
+        Self { failure: with_output(kind, what, ran), feedback }
     }
 
     pub(super) fn lacks_a_program(&self) -> bool {
@@ -70,29 +59,18 @@ impl CheckFailure {
 /// The feedback's last line when the command printed nothing.
 pub(super) const SILENCE: &str = "It printed nothing.";
 
-pub(super) fn command_failure(
-    kind: FailureKind,
-    what: &str,
-    ran: &ScriptResult,
-    launcher: &Launcher,
-) -> Failure {
-    let failure = with_output(kind, format!("{what} {}", ending(ran.exit)), ran, launcher);
+pub(super) fn command_failure(kind: FailureKind, what: &str, ran: &ScriptResult) -> Failure {
+    let failure = with_output(kind, format!("{what} {}", ending(ran.exit)), ran);
     if missing::program(ran) { missing::report(what, failure) } else { failure }
 }
 
-fn with_output(
-    kind: FailureKind,
-    headline: String,
-    ran: &ScriptResult,
-    launcher: &Launcher,
-) -> Failure {
+fn with_output(kind: FailureKind, headline: String, ran: &ScriptResult) -> Failure {
     let lines: Vec<_> = ran.shown.trim_end().lines().collect();
     let tail = lines[lines.len().saturating_sub(TAIL_LINES)..].iter();
     let tail = tail.map(|line| line.chars().take(TAIL_LINE_CHARS).collect());
     let mut parts: Vec<String> = [headline].into_iter().chain(tail).collect();
     // The output ends with the same hint, unless that was cut off.
-    let hint = launcher.explain_denial(&ran.shown);
-    let hint = hint.filter(|hint| !parts.iter().any(|line| line.contains(hint)));
+    let hint = ran.denial.clone().filter(|hint| !parts.iter().any(|line| line.contains(hint)));
     parts.extend(hint);
     Failure::new(kind, parts.join("\n"))
 }
@@ -101,6 +79,7 @@ fn ending(exit: Exit) -> String {
     match exit {
         Exit::Code(code) => format!("exited with status {code}"),
         Exit::Signal(signal) => format!("was killed by signal {signal}"),
+        Exit::OverLimit(excess) => format!("was killed for {excess}"),
         Exit::Unknown => "was killed".to_owned(),
     }
 }

@@ -1,12 +1,13 @@
 //! A `run` task: one command, recorded before it starts and after it ends.
 
 use orch_agents::failure::{Failure, FailureKind};
+use orch_agents::network::Network;
 use orch_agents::permission::Permissions;
 use orch_agents::settings::{OutputSpec, Sandbox};
 use orch_base::secrets::Masker;
 use orch_git::pool::{Touched, Worktree};
-use orch_process::Launcher;
 use orch_process::shell::run_script;
+use orch_process::{Excess, Exit, Launcher};
 use orch_protocol::outcome::Conclusion;
 use orch_protocol::transcript::Entry;
 use orch_tools::{findings, schema};
@@ -37,7 +38,7 @@ pub(super) async fn run(
     worktree.touch(Touched::Unknown);
     let spec = assignment.output.as_ref();
     let launcher = Launcher::new(task.sandbox_config(worktree));
-    let ran = run_script(&launcher, outputs, script, worktree.path(), spec.is_some(), cancel).await;
+    let ran = run_script(&launcher, outputs, script, spec.is_some(), cancel).await;
     launcher.close().await;
     let ran = ran?;
     let summary = Some(ran.shown.trim_end().to_owned());
@@ -49,7 +50,7 @@ pub(super) async fn run(
     let output = spec.map(|spec| parse(spec, stdout?, task.masker())).transpose();
     let failure = match &output {
         _ if !ran.exit.success() => {
-            Some(command_failure(FailureKind::CommandFailed, "the command", &ran, &launcher))
+            Some(command_failure(FailureKind::CommandFailed, "the command", &ran))
         }
         Err(problem) => Some(Failure::new(FailureKind::InvalidOutput, problem)),
         Ok(_) => None,
@@ -58,10 +59,14 @@ pub(super) async fn run(
     let mut conclusion = Conclusion { failure, summary, output, ..Conclusion::default() };
     if let (Some(OutputSpec::Findings), Some(output)) = (spec, &mut conclusion.output) {
         let rules = Permissions::default();
-        let grounded = findings::ground(output, worktree.path(), task.masker(), &rules).await;
+        let grounded = findings::ground(output, worktree, task.masker(), &rules).await;
         *output = grounded.output;
         conclusion.activity.dropped_findings =
             grounded.ungrounded.len().try_into().unwrap_or(u32::MAX);
+    }
+    if matches!(ran.exit, Exit::OverLimit(Excess::Disk(_))) {
+        // Saving those files would fill the repository's disk too.
+        worktree.start_over().await?;
     }
     let snapshot = worktree.snapshot().await?;
     let ended = Entry::CommandEnded { shown: ran.shown, snapshot, conclusion: conclusion.clone() };
@@ -71,7 +76,7 @@ pub(super) async fn run(
 
 /// Whether a command can have effects that resetting its worktree does not undo.
 fn reaches_outside(sandbox: &Sandbox) -> bool {
-    sandbox.disabled || sandbox.network || !sandbox.writable.is_empty()
+    sandbox.disabled || sandbox.network != Network::Closed || !sandbox.writable.is_empty()
 }
 
 fn parse(spec: &OutputSpec, stdout: &str, masker: &Masker) -> Result<Value, String> {

@@ -4,14 +4,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::hook::HookEvent;
-use orch_agents::settings::Sandbox;
 use orch_agents::tool::{Group, Tier};
 use orch_base::git::CommitId;
 use orch_base::secrets::Masker;
 use orch_git::Repository;
-use orch_git::pool::{Lease, SetupSpec, Worktree, WorktreeUse};
-use orch_process::SandboxConfig;
+use orch_git::pool::{Confinement, Lease, WorkspaceSpec, Worktree, WorktreeUse};
 use orch_process::output::Outputs;
+use orch_process::{Protection, SandboxConfig, sandbox_support};
 use orch_protocol::assignment::Assignment;
 use orch_protocol::link::{Link, Record};
 use orch_protocol::transcript::Entry;
@@ -92,7 +91,7 @@ impl<'a> TaskContext<'a> {
         let Assignment { start, work, checks, .. } = self.assignment;
         let usage = match work.tier() {
             tier if tier.allows(Group::Shell) => Some(WorktreeUse::Commands),
-            _ if !checks.verify.is_empty() => Some(WorktreeUse::FileTools),
+            _ if !checks.verify.is_empty() => Some(WorktreeUse::Checks),
             // Readers share their files, which a hook could write to.
             Tier::ReadOnly if !self.has_session_hooks() => {
                 let leased = self.cancel.run_until_cancelled(self.worker.pool.shared(start)).await;
@@ -117,20 +116,29 @@ impl<'a> TaskContext<'a> {
         resume_from: Option<&CommitId>,
         usage: Option<WorktreeUse>,
     ) -> Result<Worktree, Failure> {
-        let Assignment { run_id, session_id, workspace, .. } = self.assignment;
-        let usage = usage.filter(|_| workspace.setup.is_some() || !workspace.keep.is_empty());
-        let setup = usage.map(|usage| SetupSpec::new(run_id, workspace, usage)).transpose();
-        let setup = setup.map_err(|problem| Failure::new(FailureKind::Setup, problem))?;
-        let lease = self.worker.pool.exclusive_with_setup(
-            Lease { start, resume_from, session_id, masker: self.masker() },
-            setup,
-        );
+        let Assignment { run_id, session_id, workspace, sandbox, .. } = self.assignment;
+        let run = (run_id.as_str(), &self.worker.base);
+        let spec = usage
+            .map(|usage| WorkspaceSpec::new(run, workspace, sandbox, self.confinement(), usage));
+        let spec = spec.transpose().map_err(|problem| Failure::new(FailureKind::Setup, problem))?;
+        let lease = Lease { start, resume_from, session_id, masker: self.masker() };
+        let lease = self.worker.pool.exclusive_for(lease, spec);
         // Files from before a crash must reach a branch even if the task is cancelled now.
         let leased = match resume_from {
             Some(_) => lease.await,
             None => self.cancel.run_until_cancelled(lease).await.ok_or_else(Failure::cancelled)?,
         };
         Ok(leased?)
+    }
+
+    /// A hook runs outside the sandbox, on the worktree's real path.
+    fn confinement(&self) -> Confinement {
+        let is_confined = !self.assignment.sandbox.disabled && !self.has_session_hooks();
+        let protection = is_confined.then(sandbox_support).and_then(Result::ok);
+        Confinement {
+            has_alias: protection.is_some_and(Protection::has_namespaces),
+            is_watchable: protection.is_some_and(Protection::reveals_links),
+        }
     }
 
     pub(super) fn hooks(&self, worktree: Option<&Worktree>) -> hooks::Runner {
@@ -157,6 +165,9 @@ impl<'a> TaskContext<'a> {
         SandboxConfig {
             worktree: worktree.path().into(),
             git_dir: worktree.git_dir().into(),
+            home: worktree.home().into(),
+            alias: worktree.alias().map(Into::into),
+            records_hosts: false,
             borrowed_dirs: worktree.borrowed_dirs().into(),
             private_dir: config.temp_dir.join(session_id),
             hidden: config.hidden.clone(),
@@ -167,15 +178,11 @@ impl<'a> TaskContext<'a> {
         }
     }
 
-    /// With a new home and temporary folder, which the task's own commands have not touched.
-    pub(super) fn isolated_sandbox_config(
-        &self,
-        worktree: &Worktree,
-        sandbox: Sandbox,
-    ) -> SandboxConfig {
+    /// With a new temporary folder, which the task's own commands have not touched.
+    pub(super) fn isolated_sandbox_config(&self, worktree: &Worktree) -> SandboxConfig {
         let number = self.launchers.fetch_add(1, Ordering::Relaxed);
         let name = format!("{}.{number}", self.assignment.session_id);
         let private_dir = self.worker.config.temp_dir.join(name);
-        SandboxConfig { private_dir, sandbox, ..self.sandbox_config(worktree) }
+        SandboxConfig { private_dir, ..self.sandbox_config(worktree) }
     }
 }

@@ -17,7 +17,7 @@ static NOISE: LazyLock<[Regex; 5]> = LazyLock::new(|| {
         r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d\S*|\b\d\d?:\d\d:\d\d(?:[.,]\d+)?",
         r"\b\d+(?:[.,]\d+)? ?(?:[nµum]?s|secs?|seconds?|m|mins?|minutes?)\b|\b\d+m[\d.]+s\b",
         r"\b(?i:duration(?:_ms)?|elapsed|time|seed|pid)[ \t:=]+\d[\d.]*",
-        r"/\S*/[0-9a-f]{10}/tree\b|(?:/[^\s/]+)*/(?:tmp|var/folders)/\S+",
+        r"/\S*/(?:[0-9a-f]{10}|sandbox)/tree\b|(?:/[^\s/]+)*/(?:tmp|var/folders)/\S+",
         r"\b0x[0-9a-f]{6,}\b|\b(?:cmd|out)_[0-9a-f]{12}\b|' \(\d+\) panicked",
     ]
     .map(|kind| Regex::new(kind).expect("the pattern is a valid constant"))

@@ -19,10 +19,11 @@ mod scope;
 mod setup;
 mod timeout;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use orch_agents::failure::{Failure, FailureKind};
+use orch_agents::network::HostRule;
 use orch_agents::tool::Group;
 use orch_base::git::CommitId;
 use orch_base::secrets::{Masker, secrets_in};
@@ -64,6 +65,10 @@ pub struct Worker {
     masker: Masker,
     /// Whether each secret-looking value of a task's `env` occurs in `base`.
     is_public: Mutex<HashMap<String, bool>>,
+    /// Held while a task with changed files sets up the base, so that only one takes a slot for it.
+    base_setup: tokio::sync::Mutex<()>,
+    /// Where `workspace.setup` has connected on the base, even if it failed.
+    setup_hosts: Mutex<BTreeSet<HostRule>>,
     /// `None` once the worker is closed.
     mcp: Mutex<Option<Servers>>,
 }
@@ -82,8 +87,9 @@ impl Worker {
         let candidates = masker.exemptible().into_iter().map(str::to_owned).collect();
         let masker = masker.except(pool.find_texts(base, candidates).await?);
         let mcp = Servers::new(config.project_dir.clone(), config.key_variables.clone(), variables);
-        let (mcp, is_public) = (Mutex::new(Some(mcp)), Mutex::default());
-        Ok(Self { config, pool, client, base: base.clone(), masker, is_public, mcp })
+        let (mcp, base) = (Mutex::new(Some(mcp)), base.clone());
+        let (is_public, base_setup, setup_hosts) = Default::default();
+        Ok(Self { config, pool, client, base, masker, is_public, base_setup, setup_hosts, mcp })
     }
 
     pub fn masker(&self) -> &Masker {

@@ -57,8 +57,8 @@ pub(super) async fn look_up(
         }
         let mut output = trace.output.clone();
         if let (Some(OutputSpec::Findings), Some(output)) = (&task.assignment.output, &mut output) {
-            let (root, rules) = (worktree.path(), &spec.permissions);
-            let grounded = findings::ground(output, root, task.masker(), rules).await;
+            let grounded =
+                findings::ground(output, worktree, task.masker(), &spec.permissions).await;
             if !grounded.ungrounded.is_empty() {
                 continue;
             }

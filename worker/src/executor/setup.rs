@@ -1,12 +1,16 @@
-//! Runs `workspace.setup` when a slot needs it. The pool decides when that is.
+//! Runs `workspace.setup` when no stored result fits a worktree's files.
+//!
+//! Only on the run's base does it get the open network. Any other files may hold a script that an
+//! agent wrote, so there it gets just the hosts that it used on the base.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use orch_agents::failure::{Failure, FailureKind};
-use orch_agents::settings::Sandbox;
-use orch_git::pool::{Changes, SetupDue, Worktree};
+use orch_agents::network::{HostRule, Network};
+use orch_git::pool::{Changes, SetupState, Worktree, WorktreeUse};
 use orch_process::shell::run_script;
-use orch_process::{Launcher, SandboxConfig};
+use orch_process::{Launcher, sandbox_support};
 use orch_protocol::link::Record;
 use orch_protocol::transcript::Entry;
 use serde_json::Value;
@@ -14,86 +18,153 @@ use serde_json::Value;
 use super::TaskContext;
 use super::checks::{CheckFailure, listed};
 
+const ONLY_ITS_HOSTS: &str = "A task has changed these files, so the setup could reach only the \
+    hosts that it used on the unchanged ones, and those in `sandbox.network`.";
+
+/// Whose files the setup runs on.
+enum Files {
+    Base,
+    /// With the hosts that it used on the base.
+    Changed(Vec<HostRule>),
+}
+
 impl TaskContext<'_> {
-    /// Runs the setup, if it is due, in a worktree that was just leased or reset.
+    /// Sets up a worktree that was just leased or reset, if it needs that.
     pub(super) async fn prepare(&self, worktree: &mut Worktree) -> Result<(), Failure> {
         let has_setup = self.assignment.workspace.setup.is_some() && !worktree.is_shared();
-        if !has_setup || worktree.setup_due().await?.is_none() {
+        if !has_setup || worktree.is_set_up().await? {
             return Ok(());
         }
-        let changed = worktree.freeze(Changes::Kept).await?;
-        match self.set_up(worktree).await? {
-            Some(failed_check) if changed.is_empty() => return Err(failed_check.failure),
-            // The cause may be the task's changes or a merge's conflicts, which it can still fix.
-            Some(CheckFailure { failure, .. }) => {
-                let cause = failure.message.lines().next().unwrap_or_default();
-                let warning = format!(
-                    "`workspace.setup` failed for {}: {cause}. The task continues, because its own \
-                     changes may be the cause",
-                    self.assignment.id
-                );
-                self.warn(vec![warning]).await?;
-            }
-            None => {}
+        // First without the changes of a resumed task, which would cost it the open network.
+        worktree.freeze(Changes::Discarded).await?;
+        let failed_check = self.set_up(worktree).await?;
+        worktree.thaw().await?;
+        if !worktree.has_saved_changes().await? {
+            return failed_check.map_or(Ok(()), |failed_check| Err(failed_check.failure));
+        }
+        worktree.freeze(Changes::Kept).await?;
+        // The cause may be the task's changes or a merge's conflicts, which it can still fix.
+        if let Some(CheckFailure { failure, .. }) = self.set_up(worktree).await? {
+            let cause = failure.message.lines().next().unwrap_or_default();
+            let warning = format!(
+                "`workspace.setup` failed for {}: {cause}. The task continues, because its own \
+                 changes may be the cause",
+                self.assignment.id
+            );
+            self.warn(vec![warning]).await?;
         }
         Ok(worktree.thaw().await?)
     }
 
-    /// Runs the setup on a frozen worktree, unless its cached result is still valid.
+    /// Gives a frozen worktree what the setup makes of its files.
     pub(super) async fn set_up(
         &self,
         worktree: &mut Worktree,
     ) -> Result<Option<CheckFailure>, Failure> {
-        let Some(command) = &self.assignment.workspace.setup else { return Ok(None) };
-        let Some(due) = worktree.setup_due().await? else { return Ok(None) };
+        if worktree.is_set_up().await? {
+            return Ok(None);
+        }
+        let files = match worktree.is_at_base().await? {
+            true => Files::Base,
+            false => Files::Changed(Box::pin(self.hosts_used_on_base(worktree)).await?),
+        };
+        let state = self.cancel.run_until_cancelled(worktree.install_setup()).await;
+        let _turn = match state.ok_or_else(Failure::cancelled)?? {
+            SetupState::Current => return Ok(None),
+            SetupState::Missing(turn) => Some(turn),
+            SetupState::Outdated if self.run_setup(worktree, &files).await?.0.is_none() => {
+                let rewritten = worktree.accept_update().await?;
+                return self
+                    .record_setup("again, since a file that it read has changed", &rewritten)
+                    .await;
+            }
+            // Some setups cannot run on top of their own result.
+            SetupState::Outdated => None,
+        };
         worktree.begin_setup().await?;
-        let sandbox = Sandbox { network: true, ..self.assignment.sandbox.clone() };
+        let (failed_check, hosts) = self.run_setup(worktree, &files).await?;
+        if failed_check.is_some() {
+            return Ok(failed_check);
+        }
+        let rewritten = worktree.accept_setup(hosts).await?;
+        let reason = match files {
+            Files::Base => "on the run's base",
+            Files::Changed(_) => "from scratch, on files that tasks have changed",
+        };
+        self.record_setup(reason, &rewritten).await
+    }
+
+    /// Runs the setup on the base first, if no task has. It may fail there, for a task to fix.
+    async fn hosts_used_on_base(&self, worktree: &Worktree) -> Result<Vec<HostRule>, Failure> {
+        let lock = self.cancel.run_until_cancelled(self.worker.base_setup.lock()).await;
+        let _alone = lock.ok_or_else(Failure::cancelled)?;
+        if let Some(hosts) = worktree.original_setup_hosts().await? {
+            return Ok(hosts);
+        }
+        let mut base = self.exclusive(&self.worker.base, None, Some(WorktreeUse::Checks)).await?;
+        let attempt = async {
+            base.freeze(Changes::Discarded).await?;
+            self.set_up(&mut base).await
+        };
+        let attempt = attempt.await;
+        base.release().await;
+        attempt.map(|_| self.worker.setup_hosts.lock().iter().cloned().collect())
+    }
+
+    /// Returns its failure, if any, and on the base, the hosts that it used.
+    async fn run_setup(
+        &self,
+        worktree: &Worktree,
+        files: &Files,
+    ) -> Result<(Option<CheckFailure>, Vec<HostRule>), Failure> {
+        let command = self.assignment.workspace.setup.as_deref().unwrap_or_default();
+        let mut config = self.isolated_sandbox_config(worktree);
         // Its result serves other tasks, so it must not depend on this one's `env`.
-        let env = BTreeMap::new();
-        let launcher =
-            Launcher::new(SandboxConfig { env, ..self.isolated_sandbox_config(worktree, sandbox) });
-        let ran =
-            run_script(&launcher, &self.outputs, command, worktree.path(), false, self.cancel)
-                .await;
+        config.env = BTreeMap::new();
+        config.records_hosts = matches!(files, Files::Base);
+        config.sandbox.network = match files {
+            Files::Base => Network::Open,
+            Files::Changed(hosts) if sandbox_support().is_ok_and(|it| it.can_list_hosts()) => {
+                config.sandbox.network.with(hosts.iter().cloned())
+            }
+            Files::Changed(_) => config.sandbox.network,
+        };
+        let launcher = Launcher::new(config);
+        let ran = run_script(&launcher, &self.outputs, command, false, self.cancel).await;
         launcher.close().await;
-        let ran = ran?;
+        let (ran, hosts) = (ran?, launcher.hosts_used());
         if self.cancel.is_cancelled() {
             return Err(Failure::cancelled());
         }
-        if !ran.exit.success() {
-            let command = self.masker().mask(command);
-            return Ok(Some(CheckFailure::of_command(
-                FailureKind::Setup,
-                &command,
-                &ran,
-                &launcher,
-            )));
+        self.worker.setup_hosts.lock().extend(hosts.iter().cloned());
+        if ran.exit.success() {
+            return Ok((None, hosts));
         }
+        let mut failed_check =
+            CheckFailure::of_command(FailureKind::Setup, &self.masker().mask(command), &ran);
+        if matches!(files, Files::Changed(_))
+            && ran.denial.as_ref().is_some_and(|it| it.contains("network"))
+        {
+            failed_check.failure.message += &format!("\n{ONLY_ITS_HOSTS}");
+            failed_check.feedback += &format!("\n{ONLY_ITS_HOSTS}");
+        }
+        Ok((Some(failed_check), hosts))
+    }
 
-        let mut warnings = Vec::new();
-        let reason = match due {
-            SetupDue::NotRunYet => "for a new worktree".to_owned(),
-            SetupDue::LockfileDiffers => "again, since a lockfile differs".to_owned(),
-            SetupDue::Changed(path) => {
-                let path = listed(&[path]);
-                warnings.push(format!(
-                    "`workspace.setup` ran again because a task changed or removed {path}, which \
-                     it made; if that path may change, add it to `workspace.keep`"
-                ));
-                format!("again, since {path} had changed")
-            }
-        };
-        let written = worktree.accept_setup().await?;
-        if !written.is_empty() {
-            warnings.push(format!(
-                "`workspace.setup` wrote to tracked files, which were put back: {}; commit what \
-                 tasks need of that",
-                listed(&written)
-            ));
-        }
-        let text = self.masker().mask(&format!("The setup ran {reason}.")).into_owned();
+    async fn record_setup(
+        &self,
+        how: &str,
+        rewritten: &[PathBuf],
+    ) -> Result<Option<CheckFailure>, Failure> {
+        let warning = format!(
+            "`workspace.setup` wrote to tracked files, which were put back: {}; commit what tasks \
+             need of that",
+            listed(rewritten)
+        );
+        let warnings =
+            Vec::from_iter((!rewritten.is_empty()).then(|| self.masker().mask(&warning).into()));
+        let text = format!("The setup ran {how}.");
         let step = Entry::Step { name: "setup".into(), text, data: Value::Null, snapshot: None };
-        let warnings = warnings.iter().map(|text| self.masker().mask(text).into()).collect();
         self.link.record(Record { settlement: None, entries: vec![step], warnings }).await?;
         Ok(None)
     }

@@ -1,7 +1,9 @@
 //! Settings that both a workflow and a task may have. A task's extend or override the workflow's.
 
+use orch_agents::network::Network;
 use orch_agents::permission::Permissions;
 use orch_agents::settings::Sandbox;
+use orch_agents::size::Size;
 use orch_agents::usage::Cap;
 
 use super::below;
@@ -30,7 +32,10 @@ pub(super) fn sandbox(
     }
     let Some(fields) = Fields::of(node, &keys::SANDBOX, report) else { return sandbox };
     sandbox.disabled = false;
-    sandbox.network = fields.read("network", report, Node::boolean).unwrap_or(sandbox.network);
+    sandbox.network = network(fields, sandbox.network, report);
+    sandbox.memory = fields.read("memory", report, size).or(sandbox.memory);
+    sandbox.processes = fields.read("processes", report, Node::count).or(sandbox.processes);
+    sandbox.disk = fields.read("disk", report, size).or(sandbox.disk);
     add(
         &mut sandbox.env,
         fields.read_each("env", report, |node| variable_name(node.word()?, &node.span)),
@@ -38,6 +43,32 @@ pub(super) fn sandbox(
     add(&mut sandbox.readable, fields.read_each("readable", report, outside_path));
     add(&mut sandbox.writable, fields.read_each("writable", report, outside_path));
     sandbox
+}
+
+/// A list adds to the workflow's list, and takes the place of its `true`.
+fn network(fields: Fields<'_>, inherited: Network, report: &mut Diagnostics) -> Network {
+    let Some(node) = fields.get("network") else { return inherited };
+    match node.boolean() {
+        Ok(true) => Network::Open,
+        Ok(false) => Network::Closed,
+        // A lone word, such as `yes` or `none`, is more likely a mistake than a host.
+        Err(_) if node.word().is_ok_and(|word| !word.contains(['.', ':'])) => {
+            report.push(node.expected("`true`, `false` or a list of hosts"));
+            inherited
+        }
+        Err(_) => {
+            let listed = if inherited == Network::Open { Network::Closed } else { inherited };
+            listed.with(fields.read_each("network", report, Node::parsed))
+        }
+    }
+}
+
+/// A bare number, such as 512, is hardly ever meant as bytes.
+fn size(node: &Node) -> Read<Size> {
+    match node.parsed()? {
+        Size(..0x10_0000) => Err(node.expected("at least 1MB").hint("give a unit, as in 512MB")),
+        size => Ok(size),
+    }
 }
 
 fn outside_path(node: &Node) -> Read<String> {

@@ -1,4 +1,5 @@
 use orch_agents::money::Ticks;
+use orch_agents::network::Network;
 use orch_workflows::{Expansion, FanOut, Purpose, item_keys};
 use serde_json::{Value, json};
 
@@ -101,7 +102,10 @@ tasks: {t: {prompt: x, sandbox: {network: false, env: B}, permissions: {allow: B
     )
     .plan();
     let task = task(&plan, "t");
-    assert_eq!((task.sandbox.network, task.sandbox.env.join(" ")), (false, "A B".into()));
+    assert_eq!(
+        (&task.sandbox.network, task.sandbox.env.join(" ")),
+        (&Network::Closed, "A B".into())
+    );
     let denied: Vec<_> = task.permissions.deny.iter().map(ToString::to_string).collect();
     assert_eq!(denied, ["Bash(git push *)", "Read(.env)"]);
 }

@@ -1,6 +1,6 @@
 //! Finds what a task changed, and puts those files in the object store.
 //!
-//! Reported paths and a full scan differ only in how they find candidate paths. The remaining steps
+//! Reported paths, a watch and a full scan differ only in how they find candidate paths. The remaining steps
 //! are shared, so both give the same tree.
 
 use std::collections::{BTreeSet, HashSet};
@@ -11,6 +11,7 @@ use std::path::{Component, Path, PathBuf};
 use super::disk::{self, is_behind_link};
 use super::omissions::{Omission, Omissions, Screened};
 use super::scan;
+use super::watch::{Paths, Watch, everything};
 use super::working_copy::{Touches, WorkingCopy};
 use crate::{Edit, Error, Object, Result, join_paths, split_paths};
 
@@ -56,15 +57,28 @@ impl WorkingCopy {
         Ok(edits)
     }
 
-    /// The paths that may have changed.
+    /// Everything that has changed is at or below one of these.
+    pub(super) fn suspects(&self) -> Paths {
+        let mut suspects = self.written.clone();
+        if self.needs_scan {
+            suspects.extend(self.checkout.watch().map_or_else(everything, Watch::changed));
+            if !self.spec.as_ref().is_some_and(|spec| spec.confinement.is_watchable) {
+                suspects.extend(everything());
+            }
+        }
+        suspects
+    }
+
+    /// The files that may have changed.
     fn candidates(&self) -> Result<BTreeSet<PathBuf>> {
         let mut paths = self.written.clone();
         if !self.needs_scan {
             return Ok(paths);
         }
         let (tree, listing) = (self.checkout.tree(), &self.checkout.listing);
-        let found = self.checkout.scan()?;
-        paths.extend(self.checkout.changed_paths(&found));
+        let suspects = self.suspects();
+        let found = self.checkout.scan(&suspects)?;
+        paths.extend(self.checkout.changed_paths(&found, &suspects));
         // One level at a time, so that ignored folders are skipped. One that holds an edited file
         // is still entered, which makes it readable for git.
         let edited: HashSet<_> = self.written.iter().flat_map(|path| path.ancestors()).collect();
@@ -73,9 +87,9 @@ impl WorkingCopy {
         while !level.is_empty() {
             // A nested repository is saved as its files.
             level.retain(|path| !path.ends_with(".git"));
+            level.retain(|path| !self.checkout.kept.setup.as_ref().is_some_and(|it| it.owns(path)));
             let ignored = self.ignored(level.iter())?;
             level.retain(|path| !ignored.contains(path) || edited.contains(path.as_path()));
-            level.retain(|path| !self.checkout.claim.setup_cache.owns(tree, path));
             for path in std::mem::take(&mut level) {
                 match disk::metadata(&tree.join(&path))? {
                     Some(folder) if folder.is_dir() => {
@@ -86,6 +100,29 @@ impl WorkingCopy {
             }
         }
         Ok(paths)
+    }
+
+    /// Calls `visit` with each untracked path and whether it is ignored. `true` enters a folder.
+    pub(super) fn walk_untracked(
+        &self,
+        mut level: Vec<PathBuf>,
+        mut visit: impl FnMut(&Path, bool) -> Result<bool>,
+    ) -> Result<()> {
+        let (tree, listing) = (self.checkout.tree(), &self.checkout.listing);
+        level.retain(|path| listing.get(path).is_none());
+        while !level.is_empty() {
+            let is_askable = |path: &&PathBuf| !listing.is_inside_submodule(path);
+            let ignored = self.ignored(level.iter().filter(is_askable))?;
+            for path in std::mem::take(&mut level) {
+                if visit(&path, ignored.contains(&path) || !is_askable(&&path))?
+                    && let Some(folder) = disk::metadata(&tree.join(&path))?
+                    && folder.is_dir()
+                {
+                    level.extend(scan::children(tree, &path, &folder)?.into_iter().map(|c| c.0));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn ignored<'a>(
@@ -103,7 +140,7 @@ impl WorkingCopy {
     }
 
     /// Puts the files among `paths` in the object store, as `git add` would.
-    fn store(&self, paths: BTreeSet<PathBuf>) -> Result<(Vec<Edit>, Omissions)> {
+    pub(super) fn store(&self, paths: BTreeSet<PathBuf>) -> Result<(Vec<Edit>, Omissions)> {
         let (tree, listing) = (self.checkout.tree(), &self.checkout.listing);
         let (mut files, mut edits, mut omissions) = (Vec::new(), Vec::new(), Omissions::new());
         for path in paths {

@@ -2,10 +2,10 @@
 
 use std::fs::{self, DirEntry, File, Metadata, Permissions};
 use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps};
 
 use crate::{At, Result};
 
@@ -42,6 +42,44 @@ pub(super) fn allow(path: &Path, metadata: &Metadata, bits: u32) -> Result<()> {
         return Ok(());
     }
     set_mode(path, mode(metadata) | bits)
+}
+
+/// Lets orch change or move a folder. Anything else is left alone.
+pub(super) fn make_writable(path: &Path) -> Result<()> {
+    metadata(path)?.filter(Metadata::is_dir).map_or(Ok(()), |folder| allow(path, &folder, 0o700))
+}
+
+/// Moves `path` in the folder `top` to `to`, and returns whether it could.
+pub(super) fn move_out(top: &Path, path: &Path, to: &Path) -> bool {
+    let from = top.join(path);
+    !is_behind_link(top, path) && make_writable(&from).is_ok() && fs::rename(from, to).is_ok()
+}
+
+/// Moves `from` to `path` in the folder `top`, and returns whether that place was free.
+pub(super) fn move_in(from: &Path, top: &Path, path: &Path) -> Result<bool> {
+    let to = top.join(path);
+    let is_free = !is_behind_link(top, path) && metadata(&to)?.is_none();
+    if !is_free || to.parent().is_some_and(|folder| make_folder(folder).is_err()) {
+        return Ok(false);
+    }
+    fs::rename(from, &to).at("put back", &to).map(|()| true)
+}
+
+/// Copies a file or link with its times, by which build tools judge it. The standard library makes
+/// a reflink where the file system has them. Sockets and pipes are left out.
+pub(super) fn copy(from: &Path, found: &Metadata, to: &Path) -> Result<()> {
+    if found.is_symlink() {
+        symlink(fs::read_link(from).at("read", from)?, to).at("write", to)?;
+    } else if found.is_file() {
+        allow(from, found, 0o400)?;
+        fs::copy(from, to).at("write", to)?;
+    } else {
+        return Ok(());
+    }
+    let time = Timespec { tv_sec: found.mtime(), tv_nsec: found.mtime_nsec() as _ };
+    let times = Timestamps { last_access: time, last_modification: time };
+    let dated = rustix::fs::utimensat(CWD, to, &times, AtFlags::SYMLINK_NOFOLLOW);
+    dated.map_err(io::Error::from).at("set the times of", to)
 }
 
 /// Removes whatever is at `path`, if anything.

@@ -2,7 +2,8 @@
 //!
 //! Readers of one commit share a slot; any other task has its own. Whatever the last user did,
 //! and however it ended, a slot is handed out holding exactly the tree that was asked for. Orch
-//! trusts nothing in the two folders that a command can write: the worktree and its git directory.
+//! trusts nothing in the folders that a command can write: the worktree, its git directory and its
+//! home.
 
 mod apply;
 mod blobs;
@@ -10,17 +11,22 @@ mod changes;
 mod checkout;
 mod disk;
 mod freeze;
-mod kept_paths;
+mod index;
+mod kept;
 mod omissions;
 mod private;
+mod reset;
 mod scan;
 mod screen;
-mod setup_cache;
-mod setup_spec;
+mod setup;
+mod setup_copy;
+mod setup_store;
 mod slot;
+mod spec;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod watch;
 mod working_copy;
 mod worktree;
 
@@ -37,18 +43,23 @@ use tokio::sync::OnceCell;
 pub use self::apply::{Applied, apply};
 use self::checkout::{Checkout, CheckoutPaths};
 pub use self::freeze::Changes;
+use self::kept::Kept;
 pub use self::omissions::{MAX_NEW_FILE_BYTES, Omission, Omissions};
 use self::private::Template;
-pub use self::setup_cache::SetupDue;
-pub use self::setup_spec::{SetupSpec, WorktreeUse};
+use self::setup_store::SetupStore;
+pub use self::setup_store::SetupTurn;
 use self::slot::{LockedSlot, Mark};
+pub use self::spec::{Confinement, WorkspaceSpec, WorktreeUse};
 pub use self::survey::{Slot, SlotState};
-use self::working_copy::WorkingCopy;
-pub use self::worktree::{Touched, Worktree};
-use crate::{Repository, Result, blocking, join_paths};
+use self::watch::Watcher;
+use self::working_copy::{Shared, WorkingCopy};
+pub use self::worktree::{SetupState, Touched, Worktree};
+use crate::{At, Repository, Result, blocking, join_paths};
 
 /// The folder in the cache directory that holds every repository's slots.
 const WORKTREES: &str = "worktrees";
+/// In the cache directory too. It is empty, except inside a sandbox.
+const ALIAS: &str = "sandbox/tree";
 
 /// Cheap to clone. Its slots stay locked against other processes until it is dropped.
 #[derive(Clone)]
@@ -56,7 +67,9 @@ pub struct Pool(Arc<Inner>);
 
 struct Inner {
     repository: Repository,
+    cache_dir: PathBuf,
     folder: PathBuf,
+    shared: Arc<Shared>,
     template: OnceCell<Arc<Template>>,
     /// Clean, and ready for the next task.
     idle: Mutex<Vec<Checkout>>,
@@ -85,8 +98,13 @@ impl Pool {
         let hash = blake3::hash(repository.common_dir().as_os_str().as_bytes()).to_hex();
         let name = repository.common_dir().parent().and_then(Path::file_name).unwrap_or_default();
         let name = branch_component(&name.to_string_lossy().to_ascii_lowercase());
+        let folder = |end| cache_dir.join(WORKTREES).join(format!("{name}-{}{end}", &hash[..12]));
+        let shared =
+            Shared { watcher: Watcher::default(), setups: SetupStore::new(folder("-setups")) };
         Self(Arc::new(Inner {
-            folder: cache_dir.join(WORKTREES).join(format!("{name}-{}", &hash[..12])),
+            cache_dir: cache_dir.into(),
+            folder: folder(""),
+            shared: Arc::new(shared),
             repository,
             template: OnceCell::new(),
             idle: Mutex::default(),
@@ -145,30 +163,29 @@ impl Pool {
 
     /// A worktree of the task's own.
     pub async fn exclusive(&self, lease: Lease<'_>) -> Result<Worktree> {
-        self.exclusive_with_setup(lease, None).await
+        self.exclusive_for(lease, None).await
     }
 
-    /// As [`Pool::exclusive`], with what earlier tasks with the same setup kept.
-    pub async fn exclusive_with_setup(
+    /// As [`Pool::exclusive`]. A task that runs commands gives a `spec`.
+    pub async fn exclusive_for(
         &self,
         lease: Lease<'_>,
-        setup_spec: Option<SetupSpec>,
+        spec: Option<WorkspaceSpec>,
     ) -> Result<Worktree> {
         let template = self.template().await?;
         let (pool, start) = (self.clone(), lease.start.clone());
         let (resume_from, session_id) = (lease.resume_from.cloned(), lease.session_id.to_owned());
         let masker = lease.masker.clone();
         blocking(move || {
-            let checkout = pool.check_out(&start, &template, setup_spec.as_ref())?;
-            let places = checkout.places.clone();
-            let working_copy = WorkingCopy::begin(
-                checkout,
-                session_id,
-                resume_from,
-                setup_spec.map(Arc::new),
-                masker,
-            )?;
-            Ok(Worktree::exclusive(places, pool, working_copy))
+            let checkout = pool.check_out(&start, &template, spec.as_ref())?;
+            let (places, Inner { cache_dir, shared, .. }) = (checkout.places.clone(), &*pool.0);
+            let has_alias = spec.as_ref().is_some_and(|spec| spec.confinement.has_alias);
+            let alias =
+                has_alias.then(|| cache_dir.canonicalize().at("open", cache_dir)).transpose()?;
+            let (shared, spec) = (shared.clone(), spec.map(Arc::new));
+            let working_copy =
+                WorkingCopy::begin(checkout, shared, session_id, resume_from, spec, masker)?;
+            Ok(Worktree::exclusive(places, alias.map(|it| it.join(ALIAS)), pool, working_copy))
         })
         .await
     }
@@ -189,23 +206,21 @@ impl Pool {
         self.0.template.get_or_try_init(read).await.cloned()
     }
 
-    /// Takes the cheapest slot: an idle one, an earlier run's, or a new one. For a task with a
-    /// setup, a usable cache counts most, since a setup costs more than switching commits.
+    /// Takes the cheapest slot: an idle one, an earlier run's, or a new one. For a task that runs
+    /// commands, what a slot keeps counts most, since that costs more than switching commits.
     fn check_out(
         &self,
         commit: &CommitId,
         template: &Arc<Template>,
-        setup_spec: Option<&SetupSpec>,
+        spec: Option<&WorkspaceSpec>,
     ) -> Result<Checkout> {
         let Inner { repository, folder, idle, .. } = &*self.0;
         let is_at_commit = |slot: &Checkout| slot.listing.commit == *commit;
         let take_best = |must_be_at_commit: bool| {
             let mut idle = idle.lock();
-            let worth = |slot: &Checkout| match setup_spec {
-                Some(_) => {
-                    (slot.claim.setup_cache.worth_to(setup_spec), u8::from(is_at_commit(slot)))
-                }
-                None => (u8::from(is_at_commit(slot)), slot.claim.setup_cache.worth_to(None)),
+            let worth = |slot: &Checkout| match spec {
+                Some(_) => (slot.kept.worth_to(spec), u8::from(is_at_commit(slot))),
+                None => (u8::from(is_at_commit(slot)), slot.kept.worth_to(None)),
             };
             let (at, best) = idle.iter().enumerate().max_by_key(|(_, slot)| worth(slot))?;
             (is_at_commit(best) || !must_be_at_commit).then(|| idle.remove(at))
@@ -215,15 +230,18 @@ impl Pool {
         }
         repository.check_lfs(&*repository.listing(commit)?)?;
         let listing = repository.worktree_listing(commit)?;
-        let fill = |claim| Checkout::fill(claim, repository, &listing, template);
-        let ours = take_best(false).map(Checkout::into_claim);
-        if let Some(claim) = ours.map_or_else(|| self.adopt(), |claim| Ok(Some(claim)))? {
+        let fill = |parts| Checkout::fill(parts, repository, &listing, template);
+        let bare = |claim| (claim, Kept::default());
+        let ours = take_best(false).map(Checkout::into_parts);
+        if let Some(claim) =
+            ours.map_or_else(|| Ok(self.adopt()?.map(bare)), |it| Ok::<_, crate::Error>(Some(it)))?
+        {
             match fill(claim) {
                 Ok(checkout) => return Ok(checkout),
                 Err(error) => tracing::debug!(%error, "replacing a worktree that cannot be reused"),
             }
         }
-        fill(LockedSlot::create(folder)?)
+        fill(bare(LockedSlot::create(folder)?))
     }
 
     /// Locks a clean slot from an earlier run, removing any that a crash left behind.

@@ -3,12 +3,14 @@
 //! Git's own scan is unsafe after a command: it enters nested repositories and obeys their
 //! configuration, skips folders that it cannot read, and overlooks pipes and permissions.
 
+use std::collections::HashMap;
 use std::fs::{DirEntry, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::disk;
+use super::watch::{Paths, outermost};
 use crate::{At, Listing, Result, is_attributes};
 
 /// A digest of a file's metadata. It covers the change time, which no command can set back.
@@ -31,37 +33,57 @@ impl Stamp {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Scan {
-    /// One for each entry of the listing.
-    pub(super) stamps: Vec<Stamp>,
+    /// For each entry of the listing that was looked at, by its position.
+    pub(super) stamps: HashMap<usize, Stamp>,
     /// Paths that the commit lacks. An untracked folder is listed without its contents.
     pub(super) untracked: Vec<PathBuf>,
     /// The commit's folders and submodules, with the permissions that they were found with.
     pub(super) folders: Vec<(PathBuf, u32)>,
 }
 
-pub(super) fn scan(tree: &Path, listing: &Listing) -> Result<Scan> {
-    let stamps = vec![Stamp::ABSENT; listing.entries().len()];
-    let mut scan = Scan { stamps, untracked: Vec::new(), folders: Vec::new() };
+/// Looks at `suspects` and all that is below them. The rest must be as it was checked out.
+pub(super) fn scan(tree: &Path, listing: &Listing, suspects: &Paths) -> Result<Scan> {
     // A missing worktree is an error, not a deletion of all its files.
-    let top = tree.symlink_metadata().at("open the worktree", tree)?;
-    let mut pending = vec![(PathBuf::new(), top)];
-    while let Some((folder, metadata)) = pending.pop() {
-        for (path, found) in children(tree, &folder, &metadata)? {
-            let position = listing.position(&path);
-            let is_submodule = position.is_some_and(|at| listing.entries()[at].1.is_submodule());
-            if let Some(position) = position {
-                scan.stamps[position] = Stamp::of(&found);
-            }
-            if found.is_dir() && (is_submodule || listing.has_folder(&path)) {
-                pending.push((path, found));
-            } else if (position.is_none() || found.is_dir()) && path != Path::new(".git") {
-                scan.untracked.push(path);
-            }
+    tree.symlink_metadata().at("open the worktree", tree)?;
+    let is_in_tracked_folder =
+        |path: &&Path| path.parent().is_none_or(|it| listing.checks_out_folder(it));
+    let tops = suspects.iter().filter_map(|path| path.ancestors().find(is_in_tracked_folder));
+    let tops: Paths = tops.map(Path::to_owned).collect();
+
+    let (mut scan, mut pending) = (Scan::default(), Vec::new());
+    for top in outermost(&tops) {
+        let expected = listing.positions_under(top).chain(listing.position(top));
+        scan.stamps.extend(expected.map(|position| (position, Stamp::ABSENT)));
+        pending.extend(usable(tree, top.to_owned(), disk::metadata(&tree.join(top))?)?);
+    }
+    while let Some((path, found)) = pending.pop() {
+        let position = listing.position(&path);
+        scan.stamps.extend(position.map(|position| (position, Stamp::of(&found))));
+        if found.is_dir() && listing.checks_out_folder(&path) {
+            pending.extend(children(tree, &path, &found)?);
+            scan.folders.push((path, disk::mode(&found)));
+        } else if (position.is_none() || found.is_dir()) && path != Path::new(".git") {
+            scan.untracked.push(path);
         }
-        scan.folders.push((folder, disk::mode(&metadata)));
     }
     Ok(scan)
+}
+
+/// Changes with any write to the file or below the folder.
+pub(super) fn digest(top: &Path) -> Result<u64> {
+    let (mut sum, mut pending) = (0_u64, vec![top.to_owned()]);
+    while let Some(path) = pending.pop() {
+        let Some(found) = disk::metadata(&path)? else { continue };
+        let mut hasher = DefaultHasher::new();
+        (&path, Stamp::of(&found), found.mode()).hash(&mut hasher);
+        sum = sum.wrapping_add(hasher.finish());
+        if found.is_dir() {
+            pending.extend(disk::entries(&path)?.iter().map(DirEntry::path));
+        }
+    }
+    Ok(sum)
 }
 
 /// The entries of a folder, by their paths in the tree. Makes the folder readable if it is not.
@@ -74,16 +96,26 @@ pub(super) fn children(
     disk::allow(&full, metadata, 0o500)?;
     let inspect = |entry: DirEntry| {
         let path = folder.join(entry.file_name());
-        let Some(found) = entry.metadata().if_present("inspect", &path)? else { return Ok(None) };
-        if !found.is_dir() && (is_attributes(&path) || path.ends_with(".gitignore")) {
-            // Git opens these by itself. It would wait for ever on a pipe.
-            if !found.is_file() && !found.is_symlink() {
-                disk::allow(&full, metadata, 0o700)?;
-                return disk::remove(&entry.path()).map(|()| None);
-            }
-            disk::allow(&entry.path(), &found, 0o400)?;
-        }
-        Ok(Some((path, found)))
+        let found = entry.metadata().if_present("inspect", &path)?;
+        usable(tree, path, found)
     };
     disk::entries(&full)?.into_iter().map(inspect).filter_map(Result::transpose).collect()
+}
+
+/// Git opens ignore and attribute files by itself, and would wait for ever on a pipe.
+fn usable(
+    tree: &Path,
+    path: PathBuf,
+    found: Option<Metadata>,
+) -> Result<Option<(PathBuf, Metadata)>> {
+    let Some(found) = found else { return Ok(None) };
+    if !found.is_dir() && (is_attributes(&path) || path.ends_with(".gitignore")) {
+        let full = tree.join(&path);
+        if !found.is_file() && !found.is_symlink() {
+            full.parent().map(disk::make_writable).transpose()?;
+            return disk::remove(&full).map(|()| None);
+        }
+        disk::allow(&full, &found, 0o400)?;
+    }
+    Ok(Some((path, found)))
 }

@@ -6,7 +6,9 @@
 //! index                   orch's own index of the commit that is checked out
 //! tree/                   the worktree
 //! git/                    the git directory that commands see
-//! kept/                   the setup cache, while it is out of the worktree
+//! home/                   the home folder that commands see
+//! setup/                  a copy of what the setup made, while it is out of those
+//! kept/                   the caches in `keep`, while they are out of the worktree
 //! ```
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -15,11 +17,11 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::disk;
-use super::setup_cache::SetupCache;
 use crate::{At, Result};
 
 pub(super) const LOCK: &str = "lock";
 pub(super) const TREE: &str = "tree";
+pub(super) const HOME: &str = "home";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mark {
@@ -54,7 +56,6 @@ impl Mark {
 pub(super) struct LockedSlot {
     pub(super) path: PathBuf,
     pub(super) lock: File,
-    pub(super) setup_cache: SetupCache,
 }
 
 impl LockedSlot {
@@ -86,7 +87,7 @@ impl LockedSlot {
             Err(TryLockError::WouldBlock) => return Ok(None),
             Err(TryLockError::Error(error)) => return Err(error).at("lock", &file),
         }
-        let claim = Self { path, lock, setup_cache: SetupCache::none() };
+        let claim = Self { path, lock };
         let was_removed = claim.lock.metadata().at("inspect", &file)?.nlink() == 0;
         Ok((!was_removed).then_some(claim))
     }

@@ -1,18 +1,18 @@
 //! One task's edits in a slot: resuming, saving and undoing them.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use orch_base::git::{Change, CommitId};
 use orch_base::secrets::Masker;
 
-use super::checkout::{Checkout, check_out};
-use super::disk::{self, is_behind_link};
+use super::checkout::Checkout;
 use super::omissions::{Omission, Omissions};
-use super::setup_spec::SetupSpec;
+use super::setup_store::SetupStore;
 use super::slot::Mark;
+use super::spec::WorkspaceSpec;
+use super::watch::Watcher;
 use crate::{Edit, NewCommit, Repository, Result};
 
 /// All that a task has done to its worktree so far.
@@ -22,6 +22,22 @@ pub(super) struct Touches {
     pub(super) ran_commands: bool,
     /// Grows with each touch.
     pub(super) count: u64,
+}
+
+/// What a worktree holds besides the commit's files and the task's edits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Plain,
+    /// What the setup made.
+    Check,
+    /// That, and the caches in `keep`.
+    Commands,
+}
+
+/// What all the slots of a pool use.
+pub(super) struct Shared {
+    pub(super) watcher: Watcher,
+    pub(super) setups: SetupStore,
 }
 
 pub(super) struct WorkingCopy {
@@ -34,8 +50,10 @@ pub(super) struct WorkingCopy {
     pub(super) written: BTreeSet<PathBuf>,
     /// Whether `written` misses something, such as the files of a folder that was moved.
     pub(super) needs_scan: bool,
-    /// Without one, the slot's setup cache stays outside the worktree.
-    pub(super) setup_spec: Option<Arc<SetupSpec>>,
+    /// A task that runs no commands has none.
+    pub(super) spec: Option<Arc<WorkspaceSpec>>,
+    pub(super) stage: Stage,
+    pub(super) shared: Arc<Shared>,
     /// What would be committed. Set only while the worktree is frozen for checks.
     pub(super) frozen: Option<Vec<Edit>>,
     /// Identifies the secrets that must not be stored.
@@ -54,9 +72,10 @@ pub(super) struct Snapshot {
 impl WorkingCopy {
     pub(super) fn begin(
         checkout: Checkout,
+        shared: Arc<Shared>,
         session_id: String,
         resume_from: Option<CommitId>,
-        setup_spec: Option<Arc<SetupSpec>>,
+        spec: Option<Arc<WorkspaceSpec>>,
         masker: Masker,
     ) -> Result<Self> {
         let start = &checkout.listing.commit;
@@ -69,23 +88,25 @@ impl WorkingCopy {
         };
         checkout.claim.set_mark(Mark::Busy)?;
         let mut working_copy = Self {
-            written: edits.iter().map(|edit| edit.path.clone()).collect(),
+            written: BTreeSet::new(),
             needs_scan: false,
             snapshot_ref: Repository::new_snapshot_ref(&session_id),
             snapshot: Snapshot { commit: resume_from.unwrap_or(start.clone()), edits, touches: 0 },
             session_id,
             checkout,
-            setup_spec,
+            spec,
+            stage: Stage::Plain,
+            shared,
             frozen: None,
             masker,
             omissions: Omissions::new(),
         };
-        working_copy.inherit()?;
-        if working_copy.uses_setup_cache() {
-            working_copy.move_cache_in()?;
+        let Self { checkout, spec, shared, .. } = &mut working_copy;
+        if let Some(spec) = spec {
+            checkout.kept.serve(spec, &checkout.claim.path)?;
+            checkout.start_watching(&shared.watcher);
         }
-        working_copy.checkout.open_for_writing()?;
-        apply(&working_copy.checkout, &working_copy.snapshot.edits)?;
+        working_copy.fill(&working_copy.snapshot.edits.clone(), working_copy.working_stage())?;
         working_copy.recall_omissions()?;
         Ok(working_copy)
     }
@@ -148,15 +169,17 @@ impl WorkingCopy {
         })
     }
 
-    /// Leaves out the ignored and kept files that were written with the edit tools.
+    /// Leaves out what the edit tools wrote to ignored files, or in the setup's folders.
     pub(super) fn committable(&mut self, mut edits: Vec<Edit>) -> Result<Vec<Edit>> {
-        let Checkout { listing, claim, .. } = &self.checkout;
+        let Checkout { listing, kept, .. } = &self.checkout;
         let is_new = |path: &PathBuf| listing.get(path).is_none();
-        edits.retain(|edit| !(is_new(&edit.path) && claim.setup_cache.is_kept(&edit.path)));
         let paths = edits.iter().map(|edit| &edit.path);
         let ignored =
             self.ignored(paths.filter(|path| self.written.contains(*path) && is_new(path)))?;
-        edits.retain(|edit| !ignored.contains(&edit.path));
+        let is_setups = |folder: &Path| kept.setup.as_ref().is_some_and(|copy| copy.has(folder));
+        edits.retain(|it| {
+            !ignored.contains(&it.path) && !it.path.ancestors().skip(1).any(is_setups)
+        });
         self.omissions.extend(ignored.into_iter().map(|path| (path, Omission::Ignored)));
         Ok(edits)
     }
@@ -167,15 +190,9 @@ impl WorkingCopy {
             return Ok(None);
         }
         let reset = self.absorb(touches).and_then(|()| {
-            self.needs_scan |= self.checkout.claim.setup_cache.is_in_tree();
-            match self.setup_spec.as_ref().map(|setup_spec| setup_spec.keeps_anything()) {
-                Some(false) => self.drop_setup_cache()?,
-                _ => self.move_cache_out()?,
-            }
-            if self.needs_scan {
-                self.checkout.reset_fully()?;
-            } else {
-                self.checkout.reset_files(self.written.iter().cloned().collect())?;
+            self.clear()?;
+            if self.spec.is_some() {
+                self.restore_setup()?;
             }
             self.checkout.claim.set_mark(Mark::Ready)
         });
@@ -183,7 +200,7 @@ impl WorkingCopy {
             Ok(()) => Ok(Some(self.checkout)),
             Err(error) => {
                 tracing::debug!(%error, "removing a worktree that cannot be cleaned");
-                self.checkout.into_claim().remove().map(|()| None)
+                self.checkout.into_parts().0.remove().map(|()| None)
             }
         }
     }
@@ -213,21 +230,4 @@ impl WorkingCopy {
         let commit = NewCommit { parent: &listing.commit, keeps, edits, message, reference };
         repository.import(&commit, &claim.lock)
     }
-}
-
-/// Applies a snapshot's edits to a clean worktree.
-pub(super) fn apply(checkout: &Checkout, edits: &[Edit]) -> Result<()> {
-    for edit in edits.iter().filter(|edit| !is_behind_link(checkout.tree(), &edit.path)) {
-        disk::remove(&checkout.tree().join(&edit.path))?;
-        // Remove parents that are now empty, stopping at the first that is not.
-        let folders = edit.path.ancestors().skip(1).filter(|folder| folder.parent().is_some());
-        folders.take_while(|folder| fs::remove_dir(checkout.tree().join(folder)).is_ok()).count();
-    }
-    let entries = || edits.iter().filter_map(|e| Some((e.path.as_path(), e.object.as_ref()?)));
-    let paths: Vec<_> = entries().map(|(path, _)| path.to_owned()).collect();
-    if paths.is_empty() {
-        return Ok(());
-    }
-    let git = checkout.small_index(entries())?;
-    check_out(&paths, || git("checkout-index --force -z --stdin"))
 }

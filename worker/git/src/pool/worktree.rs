@@ -5,12 +5,13 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use orch_agents::network::HostRule;
 use orch_base::git::{Change, CommitId};
 use parking_lot::Mutex;
 
 use super::checkout::CheckoutPaths;
 use super::freeze::Changes;
-use super::setup_cache::SetupDue;
+use super::setup_store::{Fit, SetupTurn};
 use super::working_copy::{Touches, WorkingCopy};
 use super::{Omissions, Pool, Readers};
 use crate::{Error, Listing, Result, blocking};
@@ -26,10 +27,19 @@ pub enum Touched {
     Unknown,
 }
 
+/// Whether a frozen worktree has what its setup would make.
+pub enum SetupState {
+    Current,
+    /// It has the result for other files, some of which the setup read.
+    Outdated,
+    Missing(SetupTurn),
+}
+
 /// End it with [`Worktree::release`] or [`Worktree::set_aside`]. Dropping one that is not shared
 /// counts as a crash: its snapshots stay, and its slot is removed later.
 pub struct Worktree {
     places: Arc<CheckoutPaths>,
+    alias: Option<PathBuf>,
     hold: Hold,
     touches: Touches,
     /// The [`Touches::count`] at the last snapshot.
@@ -50,21 +60,32 @@ enum Hold {
 impl Worktree {
     pub(super) fn shared(places: Arc<CheckoutPaths>, readers: Arc<Readers>) -> Self {
         let hold = Hold::Shared { _readers: readers };
-        Self { places, hold, touches: Touches::default(), saved: 0 }
+        Self { places, alias: None, hold, touches: Touches::default(), saved: 0 }
     }
 
     pub(super) fn exclusive(
         places: Arc<CheckoutPaths>,
+        alias: Option<PathBuf>,
         pool: Pool,
         working_copy: WorkingCopy,
     ) -> Self {
         let hold = Hold::Exclusive { pool, working_copy: Arc::new(Mutex::new(Some(working_copy))) };
-        Self { places, hold, touches: Touches::default(), saved: 0 }
+        Self { places, alias, hold, touches: Touches::default(), saved: 0 }
     }
 
     /// Absolute, with no symbolic link in it.
     pub fn path(&self) -> &Path {
         &self.places.tree
+    }
+
+    /// Where the task's sandbox is to show the worktree, if not at [`Worktree::path`].
+    pub fn alias(&self) -> Option<&Path> {
+        self.alias.as_deref()
+    }
+
+    /// The home folder of commands. It holds what the setup put there, and may not exist yet.
+    pub fn home(&self) -> &Path {
+        &self.places.home
     }
 
     /// The private git directory. Commands may write to it and to [`Worktree::path`].
@@ -135,7 +156,7 @@ impl Worktree {
             .await
     }
 
-    /// Leaves only what would be committed and the setup cache in the worktree. Stop the task's
+    /// Leaves only what would be committed and what the setup made. Stop the task's
     /// processes first. Until [`Worktree::thaw`], snapshots and commits ignore writes.
     ///
     /// Returns the paths that a commit would change.
@@ -147,7 +168,7 @@ impl Worktree {
         Ok(changed)
     }
 
-    /// Undoes all that was written since [`Worktree::freeze`], except in kept paths.
+    /// Undoes all that was written since [`Worktree::freeze`], except in what the setup made.
     pub async fn thaw(&mut self) -> Result<()> {
         self.with_working_copy(|working_copy, _| working_copy.thaw()).await
     }
@@ -161,19 +182,60 @@ impl Worktree {
         Ok(())
     }
 
-    /// Whether the setup must run for the files as they were frozen or leased.
-    pub async fn setup_due(&self) -> Result<Option<SetupDue>> {
-        self.with_working_copy(|working_copy, _| Ok(working_copy.pending_setup())).await
+    /// Whether it needs no setup for its files as they were frozen or leased.
+    pub async fn is_set_up(&self) -> Result<bool> {
+        self.with_working_copy(|working_copy, _| working_copy.is_set_up()).await
     }
 
-    /// Call it on a frozen worktree. Until the setup is accepted, nothing that it makes is kept.
+    /// Whether its last snapshot differs from its starting commit.
+    pub async fn has_saved_changes(&self) -> Result<bool> {
+        self.with_working_copy(|working_copy, _| Ok(!working_copy.snapshot.edits.is_empty())).await
+    }
+
+    /// Whether those files are exactly the run's base, and so hold nothing that an agent wrote.
+    pub async fn is_at_base(&self) -> Result<bool> {
+        self.with_working_copy(|working_copy, _| working_copy.is_at_base()).await
+    }
+
+    /// The hosts that the setup used on the run's base, if it has succeeded there.
+    pub async fn original_setup_hosts(&self) -> Result<Option<Vec<HostRule>>> {
+        let original = self.with_working_copy(|working_copy, _| working_copy.original_setup());
+        Ok(original.await?.map(|original| original.manifest.hosts.clone()))
+    }
+
+    /// Gives a frozen worktree a stored result of its setup, waiting for one that is being made.
+    pub async fn install_setup(&mut self) -> Result<SetupState> {
+        let Hold::Exclusive { pool, .. } = &self.hold else { return Err(Error::SharedWorktree) };
+        let mut turn = None;
+        loop {
+            let found =
+                self.with_working_copy(|working_copy, _| working_copy.install_setup()).await?;
+            let name = match (found, turn.take()) {
+                (Ok(Fit::Current), _) => return Ok(SetupState::Current),
+                (Ok(Fit::Outdated), _) => return Ok(SetupState::Outdated),
+                (Err(name), Some((held, turn))) if held == name => {
+                    return Ok(SetupState::Missing(turn));
+                }
+                (Err(name), _) => name,
+            };
+            turn = Some((name, pool.0.shared.setups.turn(name).await));
+        }
+    }
+
+    /// Readies a frozen worktree for a setup from scratch.
     pub async fn begin_setup(&mut self) -> Result<()> {
-        self.with_working_copy(|working_copy, _| working_copy.clear_setup_cache()).await
+        self.with_working_copy(|working_copy, _| working_copy.begin_setup()).await
     }
 
-    /// Returns the tracked files that the setup wrote to, which have been put back.
-    pub async fn accept_setup(&mut self) -> Result<Vec<PathBuf>> {
-        self.with_working_copy(|working_copy, _| working_copy.accept_setup()).await
+    /// Stores what that setup made. Returns the other files that it changed, now put back.
+    pub async fn accept_setup(&mut self, hosts: Vec<HostRule>) -> Result<Vec<PathBuf>> {
+        self.with_working_copy(|working_copy, _| working_copy.accept_setup(hosts)).await
+    }
+
+    /// As [`Worktree::accept_setup`], after a setup on top of an outdated result. What that made
+    /// lasts until the next freeze.
+    pub async fn accept_update(&mut self) -> Result<Vec<PathBuf>> {
+        self.with_working_copy(|working_copy, _| working_copy.accept_update()).await
     }
 
     pub fn is_shared(&self) -> bool {

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::policy::{Access, Grant, Policy};
+use crate::network::Reach;
 
 const REFUSED: &[&str] = &["permission denied", "operation not permitted", "eacces", "eperm"];
 const READ_ONLY: &[&str] = &["read-only file system", "erofs"];
@@ -21,23 +22,28 @@ const NOBODY_LISTENS: &[&str] = &["connection refused", "econnrefused", "failed 
 const WRITES_ARE_CONFINED: &str = "The sandbox lets commands write only in the worktree and \
     $TMPDIR. `sandbox: {writable: [PATH]}` allows another folder";
 
+const NO_NETWORK: &str = "The sandbox has no network. `sandbox: {network: [HOST]}` allows a \
+    host, and `network: true` all of them";
+const ONLY_THE_PROXY: &str = "The sandbox reaches hosts only through the proxy in $HTTPS_PROXY. \
+    `sandbox: {network: true}` allows direct connections";
+const ONLY_OWN_SERVERS: &str = "The sandbox reaches only servers that this task is running. \
+    `sandbox: {network: [localhost:PORT]}` allows another, and `network: true` all of them";
+
 /// How many lines above its cause an error may name the path.
 const LOOK_BACK: usize = 3;
 
 impl Policy {
     pub(crate) fn explain_denial(&self, output: &str) -> Option<String> {
         let lines: Vec<_> = output.lines().collect();
-        let denial = (0..lines.len()).find_map(|at| {
+        (0..lines.len()).find_map(|at| {
             let line = lines[at].to_lowercase();
             let says = |phrases: &[&str]| phrases.iter().any(|phrase| line.contains(phrase));
-            if !self.network && says(OFFLINE) {
-                Some("The sandbox has no network. `sandbox: {network: true}` allows it".into())
-            } else if !self.network && says(NOBODY_LISTENS) {
-                Some(
-                    "The sandbox reaches only servers that this task is running. \
-                     `sandbox: {network: true}` allows others"
-                        .into(),
-                )
+            if self.reach == Reach::Nothing && says(OFFLINE) {
+                Some(NO_NETWORK.into())
+            } else if self.reach != Reach::Everything && says(OFFLINE) {
+                Some(ONLY_THE_PROXY.into())
+            } else if self.reach != Reach::Everything && says(NOBODY_LISTENS) {
+                Some(ONLY_OWN_SERVERS.into())
             } else if says(REFUSED) || says(READ_ONLY) {
                 // A line that is only a cause follows the one that names the path.
                 let is_only_a_cause = !line.contains(':');
@@ -54,8 +60,7 @@ impl Policy {
             } else {
                 None
             }
-        })?;
-        Some(format!("{denial}; only the workflow can set that."))
+        })
     }
 
     fn explain_path(&self, shown: &Path, is_write: bool) -> Option<String> {
@@ -121,20 +126,17 @@ fn without_links(path: &Path) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Protection;
+    use crate::{Kernel, Protection};
 
     #[test]
     fn errors_are_blamed_on_the_sandbox_only_if_it_can_have_caused_them() {
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path().canonicalize().unwrap();
         std::fs::write(root.join("a"), "").unwrap();
+        let kernel = Kernel { landlock_abi: 6, namespaces: false, notifies: true };
         let policy = Policy {
-            protection: Protection { landlock_abi: 6, namespaces: false },
-            network: false,
             grants: vec![Grant { path: root.join("tree"), access: Access::Own }],
-            hidden: Vec::new(),
-            secrets: Vec::new(),
-            own_tmp: None,
+            ..Policy::closed_to_all(Protection::Linux(kernel), Reach::Nothing)
         };
         let cases = [
             ("PermissionError: [Errno 13] Permission denied: '@/a'", Some("readable: [@/a]")),

@@ -9,15 +9,27 @@ use regex::bytes::Regex;
 
 use crate::environment::Variables;
 
+/// Each comes with the depth at which it holds installations. A command that has the network may
+/// add its own beside those, in its private home.
 #[rustfmt::skip]
-pub(super) const TOOLCHAINS: &[&str] = &[
-    "bin", ".local/bin", ".local/lib", ".rustup",
-    ".pyenv", ".local/pipx", ".local/share/pipx", ".local/share/uv/python", ".local/share/uv/tools",
-    "miniconda3", "anaconda3", "miniforge3",
-    ".nvm", ".volta", ".fnm", ".local/share/fnm", ".local/share/pnpm", ".npm-global",
-    ".bun/bin", ".deno/bin", "go/bin", "sdk", ".sdkman/candidates", ".rbenv", ".ghcup",
-    ".asdf", ".tool-versions", ".local/share/mise",
+pub(super) const TOOLCHAINS: &[(&str, u8)] = &[
+    ("bin", 1), (".local/bin", 1), (".local/lib", 3), (".rustup", 2),
+    (".pyenv", 0), (".local/pipx", 2), (".local/share/pipx", 2), (".local/share/pypoetry", 1),
+    (".local/share/uv/python", 1), (".local/share/uv/tools", 1),
+    ("miniconda3", 0), ("anaconda3", 0), ("miniforge3", 0),
+    (".nvm", 0), (".volta", 0), (".fnm", 2), (".local/share/fnm", 2), (".local/share/pnpm", 1),
+    (".npm-global", 0), (".bun/bin", 1), (".deno/bin", 1), ("go/bin", 1), ("sdk", 1),
+    (".sdkman/candidates", 2), (".rbenv", 0), (".ghcup", 0),
+    (".asdf", 0), (".tool-versions", 0), (".local/share/mise", 3),
 ];
+
+/// What tools write to beside their installations, so a private home needs its own.
+pub(super) const WORKING_FILES: &[&str] =
+    &["store", "downloads", "tmp", "logs", ".cache", ".lock", ".temp", ".tmp", ".tools"];
+
+/// Where installers put programs.
+pub(super) const PROGRAM_FOLDERS: &[&str] =
+    &[".local/bin", ".cargo/bin", "go/bin", ".bun/bin", ".deno/bin"];
 
 /// Downloaded packages. With the network, tools need a cache that they can write instead.
 pub(super) const PACKAGE_CACHES: &[&str] =
@@ -55,7 +67,9 @@ impl UserHome {
     pub(super) fn toolchains(&self) -> impl Iterator<Item = PathBuf> {
         let cargo = below(&self.cargo, &["bin", "registry", "git"]);
         let cargo = cargo.chain(below(&self.cargo, &CARGO_CONFIGS));
-        below(&self.path, TOOLCHAINS).chain(below(&self.path, PACKAGE_CACHES)).chain(cargo)
+        let installed =
+            self.path.iter().flat_map(|home| TOOLCHAINS.iter().map(|it| home.join(it.0)));
+        installed.chain(below(&self.path, PACKAGE_CACHES)).chain(cargo)
     }
 
     pub(super) fn credentials(&self) -> impl Iterator<Item = PathBuf> {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Protection;
 use super::home::UserHome;
 use crate::environment::{CERTIFICATES, TOOLCHAIN_FOLDERS, Variables};
+use crate::network::Reach;
 use crate::{Doing, SandboxConfig};
 
 #[rustfmt::skip]
@@ -20,6 +21,10 @@ const SYSTEM: &[&str] = &[
     "/nix/store", "/snap", "/home/linuxbrew/.linuxbrew", "/var/lib/dpkg", "/var/cache/fontconfig",
     // Often a link into /run.
     "/etc/resolv.conf",
+    // macOS.
+    "/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot/Cryptexes", "/Library/Apple",
+    "/Library/Developer", "/Library/Frameworks", "/Library/Java", "/Applications/Xcode.app",
+    "/private/var/db/timezone", "/private/var/select",
 ];
 
 /// Denied explicitly: root owns these, so it can read them even without capabilities.
@@ -49,18 +54,21 @@ pub(super) struct Grant {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Policy {
     pub protection: Protection,
-    pub network: bool,
+    pub reach: Reach,
     pub(super) grants: Vec<Grant>,
     pub(super) hidden: Vec<PathBuf>,
     /// Hidden too, but the names in them may be listed.
     pub(super) secrets: Vec<PathBuf>,
     /// The folder to show as `/tmp`, unless that would cover something that commands need.
     pub(super) own_tmp: Option<PathBuf>,
+    /// Folders, and the granted paths to show them at.
+    pub(super) mounts: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Policy {
     pub(super) fn new(
         protection: Protection,
+        reach: Reach,
         sandbox_config: &SandboxConfig,
         temp_dir: &Path,
         user: &UserHome,
@@ -70,12 +78,9 @@ impl Policy {
             sandbox_config;
         let secrets = SYSTEM_SECRETS.iter().map(PathBuf::from).chain(user.credentials());
         let mut policy = Self {
-            protection,
-            network: sandbox.network,
-            grants: Vec::new(),
             hidden: existing(hidden.iter().cloned()).collect(),
             secrets: existing(secrets).collect(),
-            own_tmp: None,
+            ..Self::closed_to_all(protection, reach)
         };
 
         // Default grants never expose a hidden folder, the home folder or its ancestors. But if the
@@ -83,7 +88,7 @@ impl Policy {
         let home = existing(user.path().map(Path::to_owned)).next();
         let holds_home = |path: &Path| home.as_ref().is_some_and(|home| home.starts_with(path));
         let system = SYSTEM.iter().map(PathBuf::from);
-        let named = named_by(variables).chain(libraries(variables));
+        let named = named_by(variables).chain(libraries(variables)).chain(distributions(variables));
         for path in existing(system.chain(named).chain(user.toolchains())) {
             let is_at_home = home.as_ref().is_some_and(|home| path.starts_with(home));
             let closes = |it: &PathBuf| path.starts_with(it) && !(is_at_home && holds_home(it));
@@ -98,8 +103,13 @@ impl Policy {
         for path in existing(borrowed_dirs.iter().cloned()) {
             policy.grants.push(Grant { path, access: Access::Read });
         }
-        for path in [worktree, git_dir, temp_dir, &sandbox_config.home()] {
+        let (tree, home) = (sandbox_config.worktree_inside(), sandbox_config.home_inside());
+        for path in [&tree, &home, git_dir, temp_dir] {
             policy.grants.push(Grant { path: resolve(path)?, access: Access::Own });
+        }
+        if sandbox_config.alias.is_some() {
+            let mounts = [(worktree, resolve(&tree)?), (&sandbox_config.home, resolve(&home)?)];
+            policy.mounts = mounts.map(|(real, shown)| (real.clone(), shown)).into();
         }
         for path in &sandbox.readable {
             // A workflow runs on many machines, and a missing path has nothing to read.
@@ -117,22 +127,37 @@ impl Policy {
         policy.grants.sort();
         policy.grants.dedup();
 
-        if protection.namespaces && policy.may_cover(Path::new("/tmp")) {
+        if protection.has_namespaces() && policy.may_cover(Path::new("/tmp")) {
             policy.own_tmp = Some(resolve(temp_dir)?);
         }
         Ok(policy)
     }
 
-    /// Lets a command read everything and write nothing.
-    pub(crate) fn read_only(protection: Protection) -> Self {
-        Self {
-            protection,
-            network: false,
-            grants: vec![Grant { path: "/".into(), access: Access::Read }],
-            hidden: Vec::new(),
-            secrets: Vec::new(),
-            own_tmp: None,
-        }
+    pub(super) fn closed_to_all(protection: Protection, reach: Reach) -> Self {
+        let (grants, hidden, secrets, mounts) = Default::default();
+        Self { protection, reach, grants, hidden, secrets, own_tmp: None, mounts }
+    }
+
+    /// Lets a command run the programs on its `PATH`, but not read `secret`.
+    pub(crate) fn for_trial(
+        protection: Protection,
+        variables: &Variables,
+        secret: PathBuf,
+    ) -> Self {
+        let system = SYSTEM.iter().map(PathBuf::from);
+        let paths = existing(system.chain(named_by(variables)).chain(libraries(variables)));
+        let grants = paths.map(|path| Grant { path, access: Access::Read }).collect();
+        Self { grants, secrets: vec![secret], ..Self::closed_to_all(protection, Reach::Nothing) }
+    }
+
+    pub(crate) fn ports(&self) -> &[u16] {
+        if let Reach::Ports(ports) = &self.reach { ports } else { &[] }
+    }
+
+    /// The folders that only this session writes to, as its commands see them.
+    pub(crate) fn own_folders(&self) -> Vec<PathBuf> {
+        let own = self.grants.iter().filter(|grant| grant.access == Access::Own);
+        own.map(|grant| grant.path.clone()).collect()
     }
 
     pub(super) fn closed(&self) -> impl Iterator<Item = &PathBuf> {
@@ -174,6 +199,22 @@ fn libraries(variables: &Variables) -> impl Iterator<Item = PathBuf> {
                 .any(|it| folder.join(it).exists())
         })
         .flat_map(|folder| ["pyvenv.cfg", "lib", "lib64"].map(|name| folder.with_file_name(name)))
+}
+
+/// The toolchains on `PATH` that are unpacked into a folder of their own, wherever that is.
+fn distributions(variables: &Variables) -> impl Iterator<Item = PathBuf> {
+    /// A program, and a path that only its own distribution has beside `bin`.
+    const KINDS: [(&str, &str); 4] = [
+        ("go", "pkg/tool"),
+        ("java", "lib/modules"),
+        ("mvn", "bin/m2.conf"),
+        ("gradle", "lib/plugins"),
+    ];
+    KINDS.into_iter().filter_map(|(program, mark)| {
+        let mut folders = variables.get(OsStr::new("PATH")).into_iter().flat_map(env::split_paths);
+        let program = folders.find_map(|folder| existing([folder.join(program)]).next())?;
+        Some(program.parent()?.parent()?.to_owned()).filter(|prefix| prefix.join(mark).exists())
+    })
 }
 
 fn existing(paths: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = PathBuf> {

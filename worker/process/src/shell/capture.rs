@@ -81,14 +81,17 @@ impl<O: Observer> Capture<O> {
     }
 
     /// Completes the recording. If the command failed on a sandbox denial, appends the setting that
-    /// would allow it.
-    pub(super) async fn finish(mut self, failed_in: Option<&Launcher>) -> io::Result<O> {
+    /// would allow it, and returns that too.
+    pub(super) async fn finish(
+        mut self,
+        failed_in: Option<&Launcher>,
+    ) -> io::Result<(O, Option<String>)> {
         let evidence = format!("{}{}", self.head, self.tail);
         let denial = failed_in.and_then(|launcher| launcher.explain_denial(&evidence));
         spawn_blocking(move || {
             let text = self.recording.finish(denial.as_deref())?;
             self.observer.observe(&[], &text);
-            Ok(self.observer)
+            Ok((self.observer, denial))
         })
         .await?
     }

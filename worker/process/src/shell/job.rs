@@ -186,6 +186,9 @@ async fn wait(
     };
     let drain = async { capture.drain(pipe, &ended).await.inspect_err(|_| stop.cancel()) };
     let (ending, capture) = tokio::join!(run, drain);
+    if ending.is_success() {
+        launcher.forget_denials();
+    }
     let finished = match capture {
         Ok(capture) => capture.finish((!ending.is_success()).then_some(launcher)).await,
         Err(error) => Err(error),

@@ -92,16 +92,11 @@ pub struct Shell {
 }
 
 impl Shell {
-    /// `worktree` is where the first command runs. `state_dir` must be out of commands' reach.
-    pub fn new(
-        launcher: impl Into<Arc<Launcher>>,
-        outputs: Outputs,
-        worktree: PathBuf,
-        state_dir: PathBuf,
-    ) -> Self {
+    /// `state_dir` must be out of commands' reach.
+    pub fn new(launcher: Launcher, outputs: Outputs, state_dir: PathBuf) -> Self {
         Self {
-            launcher: launcher.into(),
-            memory: StateStore::new(worktree, state_dir, outputs.masker().clone()),
+            memory: StateStore::new(&launcher, state_dir, outputs.masker().clone()),
+            launcher: Arc::new(launcher),
             outputs,
             jobs: Mutex::default(),
             background_after: BACKGROUND_AFTER,

@@ -1,7 +1,6 @@
 //! Runs a workflow's own command, which has no state to carry over and never becomes a job.
 
 use std::io;
-use std::path::Path;
 
 use orch_agents::failure::{Failure, FailureKind};
 use tokio_util::sync::CancellationToken;
@@ -20,6 +19,8 @@ pub struct ScriptResult {
     pub exit: Exit,
     /// Both streams: cleaned, masked and bounded.
     pub shown: String,
+    /// If it failed on a denial by the sandbox, the setting that would allow it.
+    pub denial: Option<String>,
     /// Masked but otherwise as printed. Empty unless it was asked for.
     pub stdout: Result<String, StdoutTooLarge>,
 }
@@ -43,12 +44,11 @@ impl Observer for Collected {
     }
 }
 
-/// Runs `script` with `bash -eo pipefail`. If it is cancelled, returns its output so far.
+/// Runs `script` in the worktree with `bash -eo pipefail`. A cancelled one gives its output so far.
 pub async fn run_script(
     launcher: &Launcher,
     outputs: &Outputs,
     script: &str,
-    cwd: &Path,
     want_stdout: bool,
     cancel: &CancellationToken,
 ) -> Result<ScriptResult, Failure> {
@@ -66,7 +66,7 @@ pub async fn run_script(
     let launch = Launch {
         program: "bash".into(),
         args,
-        cwd: cwd.into(),
+        cwd: launcher.worktree_inside(),
         stdin: None,
         merge_stderr: !want_stdout,
     };
@@ -85,14 +85,15 @@ pub async fn run_script(
         Capture::new(log, ()).drain(log_pipe, &ended).await.inspect_err(|_| stop.cancel())
     };
     let result = async {
-        let Some(result) = result else { return Ok(Collected(Some(Vec::new()))) };
+        let Some(result) = result else { return Ok((Collected(Some(Vec::new())), None)) };
         let capture = Capture::new(result, Collected(Some(Vec::new())));
         capture.drain(result_pipe, &ended).await.inspect_err(|_| stop.cancel())?.finish(None).await
     };
     let (exit, log, result) = tokio::join!(run, log, result);
     let failed_in = (!exit.success()).then_some(launcher);
-    log.map_err(storage)?.finish(failed_in).await.map_err(storage)?;
-    let Collected(stdout) = result.map_err(storage)?;
+    let ((), denial) = log.map_err(storage)?.finish(failed_in).await.map_err(storage)?;
+    launcher.forget_denials();
+    let (Collected(stdout), _) = result.map_err(storage)?;
 
     let mut shown = String::new();
     for live in &lives {
@@ -101,13 +102,18 @@ pub async fn run_script(
         }
         shown += &outputs.conclude(live, COMMAND_LIMIT / lives.len() - 1).await.map_err(storage)?;
     }
-    crate::machine::check_space(cwd, &shown)?;
+    crate::machine::check_space(launcher.worktree(), &shown)?;
     let masker = outputs.masker().clone();
     let stdout = tokio::task::spawn_blocking(move || {
         let stdout = stdout.ok_or(StdoutTooLarge)?;
         Ok(masker.mask(&orch_base::text::decode(&stdout).text).into_owned())
     });
-    Ok(ScriptResult { exit, shown, stdout: stdout.await.map_err(|panic| storage(panic.into()))? })
+    Ok(ScriptResult {
+        exit,
+        shown,
+        denial,
+        stdout: stdout.await.map_err(|panic| storage(panic.into()))?,
+    })
 }
 
 fn storage(error: io::Error) -> Failure {

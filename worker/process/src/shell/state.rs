@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use super::scratch::{LARGEST_REPORT, Scratch};
-use crate::Launch;
+use crate::{Launch, Launcher};
 
 const FILE: &str = "shell.json";
 const PRELUDE: &str = include_str!("prelude.bash");
@@ -57,7 +57,10 @@ struct Saved {
 pub(super) struct StateStore(Arc<Shared>);
 
 struct Shared {
+    /// As commands see it.
     worktree: PathBuf,
+    /// The same folder, as orch sees it.
+    real_worktree: PathBuf,
     state_dir: PathBuf,
     masker: Masker,
     /// Held during file operations, so only blocking threads take it.
@@ -73,9 +76,10 @@ struct Loaded {
 }
 
 impl StateStore {
-    pub(super) fn new(worktree: PathBuf, state_dir: PathBuf, masker: Masker) -> Self {
+    pub(super) fn new(launcher: &Launcher, state_dir: PathBuf, masker: Masker) -> Self {
+        let (worktree, real_worktree) = (launcher.worktree_inside(), launcher.worktree().into());
         let (loaded, resume_note) = Default::default();
-        Self(Arc::new(Shared { worktree, state_dir, masker, loaded, resume_note }))
+        Self(Arc::new(Shared { worktree, real_worktree, state_dir, masker, loaded, resume_note }))
     }
 
     /// The script that restores the state and defines `command`, and the state that it restores.
@@ -129,7 +133,9 @@ impl Shared {
     /// Refuses one command if the directory is gone. Running `rm -r *` anywhere but where its
     /// author meant would be worse than failing.
     fn ready(&self, loaded: &mut Loaded) -> io::Result<Loaded> {
-        if loaded.worktree.join(&loaded.state.directory).is_dir() {
+        // Only the command can look outside the worktree, since its sandbox has other mounts.
+        let directory = &loaded.state.directory;
+        if directory.is_absolute() || self.real_worktree.join(directory).is_dir() {
             return Ok(loaded.clone());
         }
         let gone = clip(&std::mem::take(&mut loaded.state.directory).to_string_lossy(), 200);
@@ -140,8 +146,7 @@ impl Shared {
     }
 
     fn load(&self) -> io::Result<Loaded> {
-        let worktree =
-            fs::canonicalize(&self.worktree).map_err(|error| at(&self.worktree, error))?;
+        let worktree = self.worktree.clone();
         let path = self.state_dir.join(FILE);
         let saved = match fs::read(&path) {
             Ok(json) => serde_json::from_slice::<Saved>(&json),

@@ -28,8 +28,7 @@ impl Session {
     fn on(fixture: Fixture) -> Self {
         let state = fixture.root().join("state/kept");
         let outputs = Outputs::new(state.join("outputs"), Masker::new([SECRET.into()]));
-        let shell =
-            Shell::new(fixture.launcher(), outputs.clone(), fixture.worktree().into(), state);
+        let shell = Shell::new(fixture.launcher(), outputs.clone(), state);
         Self { shell, outputs, fixture }
     }
 
@@ -59,10 +58,8 @@ impl Session {
     }
 
     async fn script(&self, script: &str, want_stdout: bool) -> script::ScriptResult {
-        let (cwd, cancel) = (self.fixture.worktree(), CancellationToken::new());
-        run_script(&self.shell.launcher, &self.outputs, script, cwd, want_stdout, &cancel)
-            .await
-            .unwrap()
+        let cancel = CancellationToken::new();
+        run_script(&self.shell.launcher, &self.outputs, script, want_stdout, &cancel).await.unwrap()
     }
 }
 

@@ -256,14 +256,16 @@ impl Rig {
         let root = worktree.path().to_owned();
         sandbox_config.worktree.clone_from(&root);
         sandbox_config.git_dir = worktree.git_dir().into();
+        sandbox_config.home = worktree.home().into();
         sandbox_config.borrowed_dirs = worktree.borrowed_dirs().into();
 
         let masker = Masker::new([SECRET.into()]);
         let outputs = Outputs::new(dir.join("outputs"), masker.clone());
         let launcher = Launcher::new(sandbox_config);
         let toolbox = Toolbox::new(Setup {
-            shell: Some(Shell::new(launcher, outputs.clone(), root.clone(), dir.join("shell"))),
+            shell: Some(Shell::new(launcher, outputs.clone(), dir.join("shell"))),
             root: root.clone(),
+            alias: None,
             tier: self.spec.tier,
             only: None,
             tracked: None,

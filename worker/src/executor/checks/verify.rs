@@ -16,7 +16,7 @@ use crate::executor::scope::partition;
 const FILE: &str = "FILE";
 
 impl TaskContext<'_> {
-    /// As [`TaskContext::verify`], in a worktree with only the commit and a fresh `setup`.
+    /// As [`TaskContext::verify`], in a worktree with only the commit and what `setup` makes of it.
     pub(crate) async fn verify_commit(
         &self,
         commit: &CommitId,
@@ -25,7 +25,7 @@ impl TaskContext<'_> {
         if self.assignment.checks.verify.is_empty() {
             return Ok(None);
         }
-        let mut worktree = self.exclusive(commit, None, Some(WorktreeUse::Verify)).await?;
+        let mut worktree = self.exclusive(commit, None, Some(WorktreeUse::Checks)).await?;
         let verdict = async {
             worktree.freeze(Changes::Discarded).await?;
             self.verify(&mut worktree, files).await
@@ -64,8 +64,7 @@ impl TaskContext<'_> {
         worktree: &Worktree,
         file: Option<&Path>,
     ) -> Result<Option<CheckFailure>, Failure> {
-        let mut sandbox_config =
-            self.isolated_sandbox_config(worktree, self.assignment.sandbox.clone());
+        let mut sandbox_config = self.isolated_sandbox_config(worktree);
         let file = file.map(Path::to_string_lossy);
         sandbox_config.env.extend(file.iter().map(|file| (FILE.to_owned(), file.to_string())));
         let launcher = Launcher::new(sandbox_config);
@@ -75,7 +74,7 @@ impl TaskContext<'_> {
                 Some(file) => format!("{FILE}={file} {command}"),
                 None => command.clone(),
             };
-            verdict = self.run_command(&launcher, worktree.path(), command, &label).await;
+            verdict = self.run_command(&launcher, command, &label).await;
             if !matches!(verdict, Ok(None)) {
                 break;
             }
@@ -88,13 +87,11 @@ impl TaskContext<'_> {
     async fn run_command(
         &self,
         launcher: &Launcher,
-        root: &Path,
         command: &str,
         label: &str,
     ) -> Result<Option<CheckFailure>, Failure> {
         let (limit, stop) = (self.assignment.checks.verify_timeout, self.cancel.child_token());
-        let mut running =
-            Box::pin(run_script(launcher, &self.outputs, command, root, false, &stop));
+        let mut running = Box::pin(run_script(launcher, &self.outputs, command, false, &stop));
         let ran = match tokio::time::timeout(limit, &mut running).await {
             Ok(ran) => ran?,
             Err(_) => {
@@ -107,11 +104,11 @@ impl TaskContext<'_> {
             return Err(Failure::cancelled());
         } else if stop.is_cancelled() {
             let how = format!("did not finish within its `verify_timeout` of {limit:?}");
-            return Ok(Some(CheckFailure::ended(kind, &label, &how, &ran, launcher)));
+            return Ok(Some(CheckFailure::ended(kind, &label, &how, &ran)));
         } else if ran.exit.success() {
             return Ok(None);
         }
-        let mut failed_check = CheckFailure::of_command(kind, &label, &ran, launcher);
+        let mut failed_check = CheckFailure::of_command(kind, &label, &ran);
         if missing::program(&ran) {
             failed_check.failure = missing::report("the verify command", failed_check.failure);
             if missing::whatever_the_files(command, &self.assignment.env, &ran.shown) {

@@ -51,7 +51,7 @@ pub(crate) fn patched_files(patch: &str) -> Vec<FileChange<'_>> {
 
 /// The absolute path as named, and with links followed. Never empty. Blocks.
 pub(crate) fn places(worktree: &Path, given: &str) -> Vec<PathBuf> {
-    let root = Root::new(worktree.to_owned());
+    let root = Root::new(worktree.to_owned(), None);
     let found = [LastLink::Keep, LastLink::Follow].map(|last| root.locate(given.as_ref(), last));
     let mut places = Vec::new();
     for path in found.into_iter().flatten().flat_map(|location| [location.named, location.real]) {

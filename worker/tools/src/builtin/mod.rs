@@ -64,6 +64,8 @@ use crate::permissions::Policy;
 
 pub struct Setup<'a> {
     pub root: PathBuf,
+    /// Where commands see the root, and so what the paths in their output start with.
+    pub alias: Option<PathBuf>,
     /// The files of the starting commit.
     pub tracked: Option<Arc<Listing>>,
     pub tier: Tier,
@@ -136,7 +138,7 @@ impl Answer {
 impl Toolbox {
     /// Does no I/O.
     pub fn new(setup: Setup) -> Result<Self, Failure> {
-        let Setup { root, tracked, tier, only, permissions, outputs, masker, shell } = setup;
+        let Setup { root, alias, tracked, tier, only, permissions, outputs, masker, shell } = setup;
         let policy = Policy::new(permissions).map_err(|error| {
             Failure::new(FailureKind::Workspace, format!("a permission rule is invalid: {error}"))
         })?;
@@ -158,8 +160,13 @@ impl Toolbox {
         };
         let granted = Tool::EVERY.into_iter().filter(is_granted).collect();
         let heeds_ignores = tier.allows(Group::Shell);
-        let files =
-            Arc::new(Files { root: Root::new(root), tracked, policy, masker, heeds_ignores });
+        let files = Arc::new(Files {
+            root: Root::new(root, alias),
+            tracked,
+            policy,
+            masker,
+            heeds_ignores,
+        });
         let (edit_format, mcp) = Default::default();
         Ok(Self { granted, edit_format, history: None, mcp, files, outputs, shell })
     }

@@ -20,7 +20,10 @@ const MAX_LINKS: usize = 40;
 const MAX_PATH_BYTES: usize = 4096;
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
-pub(super) struct Root(PathBuf);
+pub(super) struct Root {
+    path: PathBuf,
+    alias: Option<PathBuf>,
+}
 
 /// Where a path leads, relative to the root.
 pub(super) struct Location {
@@ -38,11 +41,11 @@ pub(super) enum LastLink {
 
 impl Root {
     pub(super) fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
-    pub(super) fn new(path: PathBuf) -> Self {
-        Self(path)
+    pub(super) fn new(path: PathBuf, alias: Option<PathBuf>) -> Self {
+        Self { path, alias }
     }
 
     /// For a file that is there only while a call runs.
@@ -75,8 +78,9 @@ impl Root {
         if path.is_relative() {
             return Some(path);
         }
-        let below_real_root = || path.strip_prefix(self.0.canonicalize().ok()?).ok();
-        path.strip_prefix(&self.0).ok().or_else(below_real_root)
+        let below_real_root = || path.strip_prefix(self.path.canonicalize().ok()?).ok();
+        let mut names = [&self.path].into_iter().chain(&self.alias);
+        names.find_map(|root| path.strip_prefix(root).ok()).or_else(below_real_root)
     }
 
     fn follow_links(&self, named: &Path, last: LastLink) -> Result<PathBuf, ToolError> {
@@ -96,7 +100,7 @@ impl Root {
                     break;
                 }
                 // Anything that is not a link is checked when it is opened.
-                let Ok(target) = self.0.join(&real).read_link() else { continue };
+                let Ok(target) = self.path.join(&real).read_link() else { continue };
                 links += 1;
                 if links > MAX_LINKS {
                     return Err(ToolError::io("follow", named, Errno::LOOP));
@@ -114,7 +118,7 @@ impl Root {
     }
 
     pub(super) fn folder(&self, real: &Path) -> io::Result<Folder> {
-        let root = Folder(fs::open(&self.0, FOLDER, Mode::empty())?);
+        let root = Folder(fs::open(&self.path, FOLDER, Mode::empty())?);
         real.iter().try_fold(root, |folder, name| folder.folder(name))
     }
 

@@ -16,6 +16,7 @@ use orch_agents::finding::{Finding, Severity};
 use orch_agents::permission::Permissions;
 use orch_base::secrets::Masker;
 use orch_base::text::abridge;
+use orch_git::pool::Worktree;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -86,15 +87,23 @@ pub(crate) fn without_nulls(output: &Value) -> Value {
     output
 }
 
-/// Checks each finding's quote against the worktree at `root`. `output` must match [`schema`].
+/// Checks each finding's quote against the worktree. `output` must match [`schema`].
 pub async fn ground(
     output: &Value,
-    root: &Path,
+    worktree: &Worktree,
     masker: &Masker,
     permissions: &Permissions,
 ) -> Grounded {
-    let claims = output["findings"].as_array().cloned().unwrap_or_default();
-    let (root, masker, permissions) = (root.to_owned(), masker.clone(), permissions.clone());
+    let mut claims = output["findings"].as_array().cloned().unwrap_or_default();
+    // A command prints absolute paths as its sandbox shows them.
+    for path in claims.iter_mut().filter_map(|claim| claim.get_mut("path")) {
+        let given = path.as_str().map(Path::new).zip(worktree.alias());
+        if let Some(relative) = given.and_then(|(path, alias)| path.strip_prefix(alias).ok()) {
+            *path = relative.to_string_lossy().into();
+        }
+    }
+    let (root, masker, permissions) =
+        (worktree.path().to_owned(), masker.clone(), permissions.clone());
     let work = move || ground_all(&claims, &root, &masker, &permissions);
     // A bug here must fail the task, not pass for a review without findings.
     let grounded = tokio::task::spawn_blocking(work).await;

@@ -4,15 +4,42 @@
 mod kills;
 mod repositories;
 mod saving;
-mod setup_cache;
+mod setup;
 mod slots;
+mod watching;
 
 use std::path::PathBuf;
 
+use orch_agents::settings::{Sandbox, Workspace};
 use orch_base::git::CommitId;
+use orch_base::secrets::Masker;
 
-use super::{Touched, Worktree};
+use super::{Confinement, Lease, Pool, Touched, WorkspaceSpec, Worktree, WorktreeUse};
 use crate::fixture::Fixture;
+
+/// Leases a worktree for a task of the run `run`, whose base is the tag `base` or else the start.
+async fn lease(
+    fixture: &Fixture,
+    run: &str,
+    workspace: &Workspace,
+    confinement: Confinement,
+    usage: WorktreeUse,
+) -> Worktree {
+    let base = fixture.repository.resolve("base").await.unwrap_or(fixture.start.clone());
+    let spec = WorkspaceSpec::new((run, &base), workspace, &Sandbox::default(), confinement, usage);
+    let masker = Masker::default();
+    let lease =
+        Lease { start: &fixture.start, resume_from: None, session_id: "session", masker: &masker };
+    fixture.pool.exclusive_for(lease, Some(spec.unwrap())).await.unwrap()
+}
+
+/// Ends the run, as far as the pool can tell, and starts another.
+fn restart(fixture: &mut Fixture) {
+    fixture.pool = Pool::new(fixture.scratch.open("repo").unwrap(), &fixture.scratch.path("cache"));
+}
+
+const SANDBOXED: Confinement = Confinement { has_alias: true, is_watchable: true };
+const UNCONFINED: Confinement = Confinement { has_alias: false, is_watchable: false };
 
 /// Runs a script as the `bash` tool would.
 fn command(fixture: &Fixture, worktree: &mut Worktree, script: &str) -> String {
@@ -37,12 +64,17 @@ fn tree_of(fixture: &Fixture, commit: &CommitId) -> String {
     fixture.sh(&format!("git ls-tree -r {commit}"))
 }
 
-/// Makes the change with known paths and as a command, directly and through a resume, checking
+/// Makes the change with known paths, scanned and watched, directly and through a resume, checking
 /// each time that the slot comes back clean. Returns the tree, which must be the same for all.
 async fn commit_every_way(fixture: &Fixture, script: &str, paths: &[&str]) -> String {
     let mut trees = Vec::new();
-    for known in [true, false] {
-        let mut worktree = fixture.exclusive().await;
+    for (known, is_watched) in [(true, false), (false, false), (false, true)] {
+        let mut worktree = match is_watched {
+            true => {
+                lease(fixture, "run", &Workspace::default(), SANDBOXED, WorktreeUse::Commands).await
+            }
+            false => fixture.exclusive().await,
+        };
         let (slot, clean) = (worktree.path().to_owned(), contents(fixture, &worktree));
         if known {
             edit(fixture, &mut worktree, script, paths);

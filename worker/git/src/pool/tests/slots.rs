@@ -4,16 +4,11 @@ use std::path::PathBuf;
 
 use futures_util::future::try_join_all;
 
-use super::{command, contents};
+use super::{command, contents, restart};
 use crate::Error;
 use crate::fixture::Fixture;
 use crate::pool::slot::LockedSlot;
 use crate::pool::{Pool, SlotState, Touched};
-
-/// Ends the run, as far as the pool can tell, and starts another.
-fn restart(fixture: &mut Fixture) {
-    fixture.pool = Pool::new(fixture.scratch.open("repo").unwrap(), &fixture.scratch.path("cache"));
-}
 
 async fn states(fixture: &Fixture) -> Vec<SlotState> {
     let slots = Pool::survey(&fixture.scratch.path("cache")).await.unwrap();

@@ -11,7 +11,8 @@ use seccompiler::{
 };
 
 use crate::Doing;
-use crate::sandbox::Policy;
+use crate::network::Reach;
+use crate::sandbox::{Kernel, Policy};
 
 #[rustfmt::skip]
 const ALWAYS: &[libc::c_long] = &[
@@ -36,29 +37,26 @@ const SHARED_IPC: &[libc::c_long] = &[
 /// An argument's index, a comparison, and the value that its low 32 bits are compared with.
 type Test = (u8, SeccompCmpOp, i32);
 
-pub(super) fn filters(policy: &Policy) -> io::Result<Vec<BpfProgram>> {
-    build(policy).map_err(io::Error::other).doing("build the seccomp filter")
+pub(super) fn filters(policy: &Policy, kernel: Kernel) -> io::Result<Vec<BpfProgram>> {
+    build(policy, kernel).map_err(io::Error::other).doing("build the seccomp filter")
 }
 
-fn build(policy: &Policy) -> Result<Vec<BpfProgram>, BackendError> {
+fn build(policy: &Policy, kernel: Kernel) -> Result<Vec<BpfProgram>, BackendError> {
     let mut refused = Refusals::default();
     refused.always(ALWAYS);
     for request in [libc::TIOCSTI, libc::TIOCLINUX] {
         refused.when(libc::SYS_ioctl, [(1, Eq, request as i32)])?;
     }
     refuse_sockets(&mut refused, policy)?;
-    if !policy.protection.namespaces {
-        stand_in_for_namespaces(&mut refused, policy)?;
-    }
-    let mut filters = vec![refused.with(libc::EPERM)?];
-
-    if !policy.network && !policy.protection.namespaces {
-        let mut offline = Refusals::default();
-        for family in [libc::AF_INET, libc::AF_INET6] {
-            offline.when(libc::SYS_socket, [(0, Eq, family)])?;
+    let mut filters = Vec::new();
+    if !kernel.namespaces {
+        stand_in_for_namespaces(&mut refused, policy, kernel)?;
+        filters.push(refuse_attributes()?);
+        if policy.reach != Reach::Everything {
+            filters.push(refuse_network(policy)?);
         }
-        filters.push(offline.with(libc::ENETUNREACH)?);
     }
+    filters.push(refused.with(libc::EPERM)?);
     if cfg!(target_arch = "x86_64") {
         filters.push(refuse_x32());
     }
@@ -81,22 +79,54 @@ fn refuse_sockets(refused: &mut Refusals, policy: &Policy) -> Result<(), Backend
     refused.when(libc::SYS_socket, [(0, Eq, libc::AF_NETLINK), (2, Ne, libc::NETLINK_ROUTE)])
 }
 
-fn stand_in_for_namespaces(refused: &mut Refusals, policy: &Policy) -> Result<(), BackendError> {
+/// With a proxy, plain TCP remains, which the supervisor and Landlock confine to its ports.
+fn refuse_network(policy: &Policy) -> Result<BpfProgram, BackendError> {
+    let mut refused = Refusals::default();
+    for family in [libc::AF_INET, libc::AF_INET6].map(|family| (0, Eq, family)) {
+        if policy.reach == Reach::Nothing {
+            refused.when(libc::SYS_socket, [family])?;
+            continue;
+        }
+        for kind in (0..16).filter(|kind| *kind != libc::SOCK_STREAM) {
+            refused.when(libc::SYS_socket, [family.clone(), (1, MaskedEq(0xf), kind)])?;
+        }
+        refused.when(libc::SYS_socket, [family, (2, Ne, 0), (2, Ne, libc::IPPROTO_TCP)])?;
+    }
+    // TCP Fast Open connects without `connect`, where Landlock does not see it.
+    for (call, index) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
+        refused.when(call, [(index, MaskedEq(libc::MSG_FASTOPEN as u64), libc::MSG_FASTOPEN)])?;
+    }
+    refused.with(libc::ENETUNREACH)
+}
+
+/// An access control list is an extended attribute, and changes a file's mode. Programs go on
+/// without them when told that the file system has none.
+fn refuse_attributes() -> Result<BpfProgram, BackendError> {
+    const SYS_SETXATTRAT: libc::c_long = 463;
+    const SYS_REMOVEXATTRAT: libc::c_long = 466;
+    const SYS_FILE_SETATTR: libc::c_long = 469;
+    const FS_IOC_FSSETXATTR: i32 = 0x401c_5820;
+    let mut refused = Refusals::default();
+    refused.always(&[libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr, SYS_SETXATTRAT]);
+    refused.always(&[libc::SYS_removexattr, libc::SYS_lremovexattr, libc::SYS_fremovexattr]);
+    refused.always(&[SYS_REMOVEXATTRAT, SYS_FILE_SETATTR]);
+    for request in [libc::FS_IOC_SETFLAGS as i32, FS_IOC_FSSETXATTR] {
+        refused.when(libc::SYS_ioctl, [(1, Eq, request)])?;
+    }
+    refused.with(libc::EOPNOTSUPP)
+}
+
+fn stand_in_for_namespaces(
+    refused: &mut Refusals,
+    policy: &Policy,
+    kernel: Kernel,
+) -> Result<(), BackendError> {
     refused.always(SHARED_IPC);
     // Lowering another process's limits can kill it.
     refused.when(libc::SYS_prlimit64, [(0, Ne, 0)])?;
 
-    // `chmod` cannot be limited by path, so at least forbid creating setuid programs.
-    let setuid = |index| [(index, MaskedEq(libc::S_ISUID.into()), libc::S_ISUID as i32)];
-    const SYS_FCHMODAT2: libc::c_long = 452;
-    refused.when(libc::SYS_fchmod, setuid(1))?;
-    refused.when(libc::SYS_fchmodat, setuid(2))?;
-    refused.when(SYS_FCHMODAT2, setuid(2))?;
-    #[cfg(target_arch = "x86_64")]
-    refused.when(libc::SYS_chmod, setuid(1))?;
-
     // Before ABI 3 Landlock guards writing a file, but not emptying it.
-    if policy.protection.landlock_abi < 3 {
+    if kernel.landlock_abi < 3 {
         let mask = (libc::O_ACCMODE | libc::O_TRUNC) as u64;
         for mode in [libc::O_RDONLY, libc::O_ACCMODE] {
             let empties = |index| [(index, MaskedEq(mask), mode | libc::O_TRUNC)];
@@ -126,13 +156,37 @@ fn stand_in_for_namespaces(refused: &mut Refusals, policy: &Policy) -> Result<()
 /// The x32 interface has every call again under another number, with the same architecture code.
 fn refuse_x32() -> BpfProgram {
     const X32: u32 = 0x4000_0000;
-    let step = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
     vec![
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, X32, 1),
-        step(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0),
-        step(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ALLOW, 0),
+        instruction(LOAD, 0, 0, 0),
+        instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, X32, 0, 1),
+        instruction(RETURN, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0, 0),
+        instruction(RETURN, libc::SECCOMP_RET_ALLOW, 0, 0),
     ]
+}
+
+/// Holds `calls` for the supervisor, unless another filter refuses them.
+pub(super) fn notifying(calls: &[libc::c_long]) -> BpfProgram {
+    let mut program = vec![instruction(LOAD, 0, 0, 0)];
+    for (index, &call) in calls.iter().enumerate() {
+        let to_the_end = (calls.len() - index) as u8;
+        program.push(instruction(
+            libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K,
+            call as u32,
+            to_the_end,
+            0,
+        ));
+    }
+    let actions = [libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_USER_NOTIF];
+    program.extend(actions.map(|action| instruction(RETURN, action, 0, 0)));
+    program
+}
+
+/// With 0 as its operand, it loads the call's number.
+const LOAD: u32 = libc::BPF_LD | libc::BPF_W | libc::BPF_ABS;
+const RETURN: u32 = libc::BPF_RET | libc::BPF_K;
+
+fn instruction(code: u32, operand: u32, skip_if_true: u8, skip_if_false: u8) -> sock_filter {
+    sock_filter { code: code as u16, jt: skip_if_true, jf: skip_if_false, k: operand }
 }
 
 #[derive(Default)]

@@ -2,19 +2,22 @@
 //!
 //! Landlock decides which files can be opened. Namespaces, where they can be had, hide other
 //! processes and the network, and make the rest of the disk read-only. Seccomp refuses the system
-//! calls that would get around whichever of these the kernel has.
+//! calls that would get around whichever of these the kernel has, and hands the supervisor those
+//! that it must judge one by one.
 
 mod filter;
 mod namespaces;
+mod notify;
 mod rules;
+mod sys;
 
+use std::ffi::OsStr;
 use std::io;
 use std::process::Command;
 
 pub(crate) use self::namespaces::{enter_namespaces, share_namespaces};
 use super::policy::Policy;
-use super::{Protection, Unavailable};
-use crate::sys::linux as sys;
+use super::{Kernel, Protection, Unavailable};
 
 /// The first ABI that lets a file be moved to another folder, as git and compilers do.
 const OLDEST_ABI: i32 = 2;
@@ -31,20 +34,29 @@ pub(crate) fn candidates() -> Result<Vec<Protection>, Unavailable> {
     if landlock_abi < OLDEST_ABI {
         return Err(unavailable("Landlock is too old; it takes Linux 5.19 or later".into()));
     }
-    Ok([true, false].map(|namespaces| Protection { landlock_abi, namespaces }).into())
+    let kinds = [(true, true), (true, false), (false, true)];
+    let kernels = kinds.map(|(namespaces, notifies)| Kernel { landlock_abi, namespaces, notifies });
+    Ok(kernels.map(Protection::Linux).into())
+}
+
+pub(crate) fn command(program: &OsStr, _: &Policy) -> Command {
+    Command::new(program)
 }
 
 /// Makes `command` start inside the sandbox. Only a supervisor may call this.
 pub(crate) fn confine(command: &mut Command, policy: &Policy) -> io::Result<()> {
+    let Protection::Linux(kernel) = policy.protection else {
+        return Err(io::ErrorKind::Unsupported.into());
+    };
     let mut allowed_paths = rules::allowed_paths(policy);
-    if policy.protection.namespaces {
+    if kernel.namespaces {
         let private = namespaces::arrange_mounts(policy, &allowed_paths.grants)?;
         allowed_paths.grants.extend(private);
     }
-    sys::restrict(
-        command,
-        rules::ruleset(policy.protection, &allowed_paths)?,
-        filter::filters(policy)?,
-    );
+    let ruleset = rules::ruleset(policy, kernel, &allowed_paths)?;
+    sys::restrict(command, ruleset, filter::filters(policy, kernel)?);
+    if kernel.notifies {
+        notify::start(policy)?;
+    }
     Ok(())
 }

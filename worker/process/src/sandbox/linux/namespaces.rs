@@ -4,6 +4,7 @@
 use std::fs::{self, File};
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -17,31 +18,42 @@ use rustix::net::{
 use rustix::process;
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
 
+use super::sys;
+use crate::network::MOST_PORTS;
 use crate::role::Role;
 use crate::sandbox::policy::{Access, Grant, Policy};
-use crate::sys::linux as sys;
 use crate::{Doing, wire};
 
-/// Room for the handles of the two shared namespaces.
-const HANDLES: usize = rustix::cmsg_space!(ScmRights(2));
+/// Room for the handles of the two shared namespaces, or for the listeners in them.
+const HANDLES: usize = rustix::cmsg_space!(ScmRights(MOST_PORTS));
 
 /// Orch's side: offers the session's namespaces, if any, and keeps those that the command gets.
+/// If they are new, returns listeners on `ports` of their loopback.
 pub(crate) fn share_namespaces(
     socket: &UnixStream,
     namespaces: &mut Vec<OwnedFd>,
-) -> io::Result<()> {
+    ports: &[u16],
+) -> io::Result<Vec<TcpListener>> {
     send_handles(socket, namespaces)?;
+    wire::write(socket, &if namespaces.is_empty() { ports } else { &[] })?;
     wire::read_answer(socket)?;
-    *namespaces = receive_handles(socket)?;
-    Ok(())
+    let (shared, listeners) = (receive_handles(socket)?, receive_handles(socket)?);
+    *namespaces = shared;
+    Ok(listeners.into_iter().map(Into::into).collect())
 }
 
 /// Enters the namespaces and runs a supervisor in them, since only a child can enter a PID one.
 pub(crate) fn enter_namespaces(socket: &UnixStream, own_network: bool) -> io::Result<()> {
-    let entered = receive_handles(socket).and_then(|offered| enter(offered, own_network));
+    let entered = receive_handles(socket).and_then(|offered| {
+        let ports: Vec<u16> = wire::read(socket)?;
+        let shared = enter(offered, own_network)?;
+        let listen = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map(OwnedFd::from);
+        let listeners: io::Result<_> = ports.into_iter().map(listen).collect();
+        Ok([shared, listeners.doing("listen for the proxy")?])
+    });
     wire::answer(socket, &entered)?;
-    let Ok(shared) = entered else { return Ok(()) };
-    send_handles(socket, &shared)?;
+    let Ok(handles) = entered else { return Ok(()) };
+    handles.into_iter().try_for_each(|handles| send_handles(socket, &handles))?;
     // This returns only when the kernel has ended every process in the namespace.
     Role::Supervisor.command()?.status().doing("start a supervisor")?;
     Ok(())
@@ -91,13 +103,15 @@ pub(super) fn arrange_mounts(policy: &Policy, grants: &[Grant]) -> io::Result<Ve
     let writable = grants.iter().filter(|grant| grant.access >= Access::Write);
     let mut writable: Vec<_> = writable.map(|grant| grant.path.as_path()).collect();
     // Files cannot be renamed across mounts, so nested folders share the outer one's mount.
-    writable.dedup_by(|inner, outer| inner.starts_with(outer));
+    let is_elsewhere = |path: &Path| policy.mounts.iter().any(|(_, shown)| shown == path);
+    writable.dedup_by(|inner, outer| inner.starts_with(outer) && !is_elsewhere(inner));
     // Writing to a device or a socket needs no writable mount.
     writable.retain(|path| {
         path.canonicalize().is_ok_and(|real| real == *path) && (path.is_dir() || path.is_file())
     });
     for path in &writable {
-        mount::mount_bind_recursive(*path, *path)
+        let shown_here = policy.mounts.iter().find(|(_, shown)| shown == path);
+        mount::mount_bind_recursive(shown_here.map_or(*path, |(real, _)| real), *path)
             .doing(format_args!("mount {}", path.display()))?;
     }
     sys::make_all_mounts_read_only().doing("make mounts read-only")?;

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use landlock::{
-    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
-    RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope,
+    ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath,
+    Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope,
 };
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use crate::Doing;
-use crate::sandbox::Protection;
+use crate::sandbox::Kernel;
 use crate::sandbox::policy::{Access, Grant, Policy};
 
 /// The newest ABI that these rules cover. Rights added later are left to the other layers.
@@ -55,15 +55,28 @@ pub(super) fn allowed_paths(policy: &Policy) -> AllowedPaths {
     allowed_paths
 }
 
-pub(super) fn ruleset(protection: Protection, allowed_paths: &AllowedPaths) -> io::Result<OwnedFd> {
-    let abi = ABI::from(protection.landlock_abi.min(NEWEST_ABI));
+pub(super) fn ruleset(
+    policy: &Policy,
+    kernel: Kernel,
+    allowed_paths: &AllowedPaths,
+) -> io::Result<OwnedFd> {
+    let abi = ABI::from(kernel.landlock_abi.min(NEWEST_ABI));
     let all = AccessFs::from_all(abi);
     let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     let mut ruleset = ruleset.handle_access(all).map_err(io::Error::other)?;
-    if protection.scopes_signals() {
+    if policy.protection.scopes_signals() {
         ruleset = ruleset.scope(Scope::from_all(abi)).map_err(io::Error::other)?;
     }
+    // A network namespace has no other way out. Without one, the proxy's ports are singled out.
+    let ports = if kernel.namespaces { &[] } else { policy.ports() };
+    if !ports.is_empty() {
+        ruleset = ruleset.handle_access(AccessNet::from_all(ABI::V4)).map_err(io::Error::other)?;
+    }
     let mut rules = Rules { ruleset: ruleset.create().map_err(io::Error::other)?, abi };
+    for &port in ports {
+        let rule = NetPort::new(port, AccessNet::ConnectTcp);
+        (&mut rules.ruleset).add_rule(rule).map_err(io::Error::other)?;
+    }
 
     let own = all & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     for Grant { path, access } in &allowed_paths.grants {

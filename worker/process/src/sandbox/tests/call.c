@@ -6,8 +6,10 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 /* Listens on the loopback, prints the port and waits to be stopped. */
@@ -41,6 +43,10 @@ static long call(const char *what, const char *target) {
     if (!strcmp(what, "pair")) return socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
     if (!strcmp(what, "truncate"))
         return truncate(target, 0) ? open(target, O_RDONLY | O_TRUNC) : 0;
+    if (!strcmp(what, "fchmod")) return fchmod(open(target, O_RDONLY), 0700);
+    if (!strcmp(what, "setxattr")) return setxattr(target, "user.note", "x", 1, 0);
+    if (!strcmp(what, "unbind"))
+        return setsockopt(socket(AF_INET, SOCK_STREAM, 0), SOL_SOCKET, SO_BINDTODEVICE, "", 0);
     if (!strcmp(what, "io_uring")) return syscall(SYS_io_uring_setup, 1, zeroes);
     if (!strcmp(what, "tiocsti")) return ioctl(0, TIOCSTI, "x");
     if (!strcmp(what, "vsock")) return socket(AF_VSOCK, SOCK_STREAM, 0);

@@ -1,5 +1,6 @@
 //! Guards, each aimed at a file, process or listener that the test made.
 
+mod hosts;
 mod toolchains;
 
 use std::fs;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use orch_agents::network::Network;
 use tokio::io::AsyncReadExt;
 
 use super::*;
@@ -37,6 +39,7 @@ impl Fixture {
         let (exit, output) = launcher.run(self.bash(&script)).await;
         let hint = launcher.explain_denial(&output).unwrap_or_default();
         launcher.close().await;
+        orch_base::fs::remove_tree(&self.sandbox_config.home).unwrap();
         assert_ne!(exit, crate::Exit::Code(127), "{output}");
         if exit.success() { Ok(()) } else { Err(output + &hint) }
     }
@@ -94,18 +97,67 @@ async fn only_its_own_folders_can_be_written() {
 }
 
 #[tokio::test]
-async fn modes_and_times_are_guarded_as_far_as_is_stated() {
-    for fixture in Fixture::sandboxed() {
+async fn modes_owners_and_times_change_only_in_its_own_folders() {
+    for fixture in Fixture::sandboxed().map(Fixture::with_call) {
         let file = fixture.plant("home/a");
-        let before = fs::metadata(&file).unwrap();
-        fixture.denies("chmod u+s $R/home/a").await;
-        if fixture.level().namespaces {
-            fixture.denies("chmod 777 $R/home/a").await;
-            fixture.denies("touch -c -d 2001-01-01 $R/home/a").await;
+        let readable = fixture.plant("checkout/.git/objects/a");
+        let state = || {
+            [&file, &readable]
+                .map(|it| fs::metadata(it).unwrap())
+                .map(|it| (it.ctime(), it.ctime_nsec()))
+        };
+        let before = state();
+        for change in ["chmod 777", "touch -c -d 2001-01-01", "chgrp $(id -g)", "./call setxattr"] {
+            fixture.denies(&format!("{change} $R/home/a")).await;
+            fixture.denies(&format!("ln -sf $R/home/a link; {change} link")).await;
         }
-        let after = fs::metadata(&file).unwrap();
-        assert_eq!((before.mode(), before.mtime()), (after.mode(), after.mtime()));
+        fixture.denies("./call fchmod $R/checkout/.git/objects/a").await;
+        assert_eq!(state(), before);
+
+        let own = "mkdir -p d; cd d; echo > a; ../call fchmod a; chgrp $(id -g) a; chmod 750 a
+            touch -d @1000.5 a; cp -a a b; ln -sf a l; touch -h -d @7 l; tar cf t b l; rm b l; tar xpf t
+            test \"$(stat -c '%a %.1Y' a b l | xargs)\" = '750 1000.5 750 1000.0 777 7.0'";
+        fixture.allows(own).await;
     }
+}
+
+#[tokio::test]
+async fn an_alias_shows_the_worktree_and_home_at_another_path() {
+    for mut fixture in Fixture::sandboxed().filter(|it| it.level().has_namespaces()) {
+        fixture.sandbox_config.alias = Some(fixture.root().join("cache/sandbox/tree"));
+        let script = "test $PWD:$HOME = $R/cache/sandbox/tree:$R/cache/sandbox/home; touch a ~/b";
+        fixture.allows(script).await;
+        assert!(fixture.worktree().join("a").exists());
+        assert!(!fixture.root().join("cache/sandbox/tree/a").exists());
+    }
+}
+
+#[tokio::test]
+async fn with_the_network_tools_install_beside_the_users_toolchains() {
+    for mut fixture in Fixture::with_and_without_namespaces() {
+        for name in
+            ["home/.local/share/pnpm/pnpm", "home/.local/share/pnpm/store/a", "home/go/bin/a"]
+        {
+            fixture.plant(name);
+        }
+        fixture.sandbox_config.sandbox.network = Network::Open;
+        let script = "cd ~/.local/share/pnpm; cat pnpm ~/go/bin/a; mkdir store; cp /bin/true ~/go/bin/new; new";
+        fixture.allows(script).await;
+        assert!(!fixture.root().join("home/go/bin/new").exists());
+    }
+}
+
+#[tokio::test]
+async fn orch_writes_nothing_through_a_link_in_a_used_home() {
+    let fixture = Fixture::new();
+    let outside = fixture.plant("home/.local/bin/tool").ancestors().nth(3).unwrap().join("empty");
+    for folder in [&outside, &fixture.sandbox_config.home] {
+        fs::create_dir(folder).unwrap();
+    }
+    symlink(&outside, fixture.sandbox_config.home.join(".local")).unwrap();
+    symlink(outside.join("config"), fixture.sandbox_config.home.join(".gitconfig")).unwrap();
+    fixture.allows("true").await;
+    assert_eq!(fs::read_dir(outside).unwrap().count(), 0);
 }
 
 #[tokio::test]
@@ -209,7 +261,7 @@ async fn other_processes_are_out_of_reach() {
         fixture.denies(": < /proc/$PPID/mem").await;
         // Signal 0 is checked like any other, and does nothing.
         fixture.denies(&format!("kill -0 {orch}")).await;
-        if fixture.level().namespaces || fixture.level().scopes_signals() {
+        if fixture.level().has_namespaces() || fixture.level().scopes_signals() {
             fixture.denies(&format!("kill -0 {}", other.id())).await;
         }
     }
@@ -232,7 +284,7 @@ async fn the_network_is_closed_until_it_is_opened() {
         assert!(fixture.denies(&connect).await.contains("network: true"));
         fixture.allows(&format!("test -z \"$no_proxy\"; {} || true", send("closed"))).await;
 
-        fixture.sandbox_config.sandbox.network = true;
+        fixture.sandbox_config.sandbox.network = Network::Open;
         fixture.allows(&format!("{connect}; {}", send("opened"))).await;
         fixture.allows("test -n \"$no_proxy\"; cat \"$SSL_CERT_FILE\"").await;
         let mut first = [0; 6];
@@ -254,7 +306,9 @@ async fn daemons_are_out_of_reach_even_with_the_network() {
         let calls =
             ["connect $R/home/daemon.sock", &format!("connect @{name}"), "send $R/home/log"];
         fixture.sandbox_config.sandbox.writable = vec!["~/".into()];
-        for (disabled, network) in [(true, true), (false, true), (false, false)] {
+        for (disabled, network) in
+            [(true, Network::Open), (false, Network::Open), (false, Network::Closed)]
+        {
             fixture.sandbox_config.sandbox.disabled = disabled;
             fixture.sandbox_config.sandbox.network = network;
             for call in calls {
@@ -286,7 +340,9 @@ async fn side_doors_are_shut() {
 
 #[tokio::test]
 async fn one_session_shares_a_loopback_and_another_does_not() {
-    for fixture in Fixture::sandboxed().filter(|it| it.level().namespaces).map(Fixture::with_call) {
+    for fixture in
+        Fixture::sandboxed().filter(|it| it.level().has_namespaces()).map(Fixture::with_call)
+    {
         let launcher = fixture.launcher();
         let mut server = launcher.spawn(fixture.bash("./call serve -")).await.unwrap();
         let mut port = [0; 5];
@@ -305,7 +361,9 @@ async fn one_session_shares_a_loopback_and_another_does_not() {
 async fn namespaces_give_private_shared_folders() {
     // The worktree must not be below /tmp, which is to be covered.
     let beside_the_tests = std::env::current_exe().unwrap().with_file_name("");
-    if beside_the_tests.starts_with("/tmp") || !sandbox_support().is_ok_and(|it| it.namespaces) {
+    if beside_the_tests.starts_with("/tmp")
+        || !sandbox_support().is_ok_and(|it| it.has_namespaces())
+    {
         return eprintln!("not tested: /tmp cannot be covered here");
     }
     let mut fixture = Fixture::below(&beside_the_tests);

@@ -11,7 +11,7 @@ async fn works(files: &[(&str, &str)], script: &str) {
         for name in ["HOME", "CARGO_HOME", "RUSTUP_TOOLCHAIN"].iter().chain(TOOLCHAIN_FOLDERS) {
             fixture.variables.extend(env::var_os(name).map(|value| (name.into(), value)));
         }
-        if fixture.level().namespaces {
+        if fixture.level().has_namespaces() {
             fixture.sandbox_config.env.insert("LOOPBACK".into(), "1".into());
         }
         for (name, text) in files {

@@ -115,7 +115,7 @@ async fn commands_run_only_if_the_rules_permit_all_of_them() {
     let rules = permissions(&[], &["Bash(touch *)", "Edit(locked)"]);
     let base = Setup { root: machine.worktree().into(), ..setup(&dir, &rules) };
     let state = dir.path().join("shell");
-    let shell = Shell::new(machine.launcher(), base.outputs.clone(), base.root.clone(), state);
+    let shell = Shell::new(machine.launcher(), base.outputs.clone(), state);
     let toolbox = Toolbox::new(Setup { shell: Some(shell), ..base }).unwrap();
     let fixture = Fixture { dir, toolbox };
 

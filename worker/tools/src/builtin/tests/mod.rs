@@ -99,6 +99,7 @@ impl Fixture {
 fn setup<'a>(dir: &TempDir, permissions: &'a Permissions) -> Setup<'a> {
     let masker = Masker::new([SECRET.into()]);
     Setup {
+        alias: None,
         root: dir.path().join("tree"),
         tracked: None,
         tier: Tier::All,

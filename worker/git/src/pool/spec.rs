@@ -1,14 +1,13 @@
-//! A task's setup command and kept paths, and the inputs that decide when to run the setup again.
+//! How a task that runs commands needs its worktree, and which files are inputs of its setup.
 
-use std::collections::{BTreeMap, HashSet};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use globset::{Glob, GlobBuilder, GlobSet};
 use orch_agents::permission::path_globs;
-use orch_agents::settings::Workspace;
-
-use crate::{Edit, Listing};
+use orch_agents::settings::{Sandbox, Workspace};
+use orch_base::git::CommitId;
 
 /// The files that say which dependencies to install, besides those in [`is_lockfile`]'s patterns.
 #[rustfmt::skip]
@@ -20,33 +19,52 @@ const LOCKFILES: &[&str] = &[
     ".python-version", "Gemfile", "composer.json", "mix.exs", "pubspec.yaml", "Package.swift",
     "Package.resolved", "pom.xml", "build.gradle", "build.gradle.kts", "libs.versions.toml",
     "packages.lock.json", "Directory.Packages.props", "MODULE.bazel", "vcpkg.json",
-    "conanfile.txt", "conanfile.py", ".tool-versions",
+    "conanfile.txt", "conanfile.py", ".tool-versions", ".pnpmfile.cjs", "uv.toml", "poetry.toml",
+    "settings.gradle", "settings.gradle.kts", "gradle-wrapper.properties",
 ];
 
-/// What the worktree is used for.
+/// When commands run in the worktree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WorktreeUse {
-    /// Runs commands as it works, so it has the kept paths throughout.
     Commands,
-    /// Only edits or reads. The kept paths are there just for its checks.
-    FileTools,
-    /// Verifies a commit, so it inherits nothing from a task or an earlier `verify`.
-    Verify,
+    /// Only while it is frozen. At other times it holds the commit's files and the task's edits.
+    Checks,
 }
 
-pub struct SetupSpec {
+/// What follows from the sandbox that a task's commands get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Confinement {
+    /// Commands see every slot at one path, so what a setup made in one works in all.
+    pub has_alias: bool,
+    /// Nothing can change a file without an event that a watch gets.
+    pub is_watchable: bool,
+}
+
+pub struct WorkspaceSpec {
     pub(super) usage: WorktreeUse,
-    /// Equal for tasks that may share a setup cache.
-    pub(super) cache_key: blake3::Hash,
-    setup: Option<String>,
+    pub(super) confinement: Confinement,
+    pub(super) run_id: String,
+    /// The run's base, which no agent has changed.
+    pub(super) base: CommitId,
+    /// Equal for tasks that may share the results of setups, and caches.
+    pub(super) key: String,
+    pub(super) has_setup: bool,
+    /// The words of the setup command, some of which name files.
+    named: HashSet<PathBuf>,
     keep: GlobSet,
     /// The ancestor folders of kept paths.
     ways: GlobSet,
 }
 
-impl SetupSpec {
+impl WorkspaceSpec {
     /// An error names the entry of `keep` that is no glob.
-    pub fn new(run_id: &str, workspace: &Workspace, usage: WorktreeUse) -> Result<Self, String> {
+    pub fn new(
+        (run_id, base): (&str, &CommitId),
+        workspace: &Workspace,
+        sandbox: &Sandbox,
+        confinement: Confinement,
+        usage: WorktreeUse,
+    ) -> Result<Self, String> {
         let (mut keep, mut ways) = (Vec::new(), Vec::new());
         for pattern in &workspace.keep {
             let globs = path_globs(pattern);
@@ -54,18 +72,24 @@ impl SetupSpec {
             ways.extend(ways_to(pattern));
         }
         let compile = |globs| GlobSet::new(globs).map_err(|error| format!("`keep`: {error}"));
-        let cache_key = format!("{run_id:?} {workspace:?}");
+        let is_separator = |c: char| c.is_whitespace() || "\"';&|()<>=".contains(c);
+        let words = workspace.setup.iter().flat_map(|setup| setup.split(is_separator));
+        // A setup may copy whatever it can read into its result, so that must be the same too.
+        let visible = (sandbox.disabled, &sandbox.env, &sandbox.readable, &sandbox.writable);
+        // Results are not flushed to disk, so none is trusted after a restart.
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let key = format!("{:?}", (run_id, workspace, visible, confinement, boot));
         Ok(Self {
             usage,
-            cache_key: blake3::hash(cache_key.as_bytes()),
-            setup: workspace.setup.clone(),
+            confinement,
+            run_id: run_id.into(),
+            base: base.clone(),
+            key: blake3::hash(key.as_bytes()).to_string(),
+            has_setup: workspace.setup.is_some(),
+            named: words.map(|word| word.trim_start_matches("./").into()).collect(),
             keep: compile(keep)?,
             ways: compile(ways)?,
         })
-    }
-
-    pub(super) fn has_setup(&self) -> bool {
-        self.setup.is_some()
     }
 
     pub(super) fn keeps_anything(&self) -> bool {
@@ -80,25 +104,9 @@ impl SetupSpec {
         self.ways.is_match(folder)
     }
 
-    /// A digest of the lockfiles, and of the files that the setup command names.
-    pub(super) fn inputs(&self, listing: &Listing, edits: &[Edit]) -> blake3::Hash {
-        let is_separator = |c: char| c.is_whitespace() || "\"';&|()<>=".contains(c);
-        let words = self.setup.iter().flat_map(|setup| setup.split(is_separator));
-        let named: HashSet<_> =
-            words.map(|word| Path::new(word.trim_start_matches("./"))).collect();
-        let committed = listing.entries().iter().map(|(path, object)| (path, Some(object)));
-        let edited = edits.iter().map(|edit| (&edit.path, edit.object.as_ref()));
-        let mut inputs = BTreeMap::new();
-        for (path, object) in committed.chain(edited) {
-            if is_lockfile(path) || named.contains(path.as_path()) {
-                inputs.insert(path, object);
-            }
-        }
-        let mut hasher = blake3::Hasher::new();
-        for (path, object) in inputs.iter().filter_map(|(path, object)| Some((path, (*object)?))) {
-            hasher.update(path.as_os_str().as_bytes()).update(b"\0").update(object.id.as_bytes());
-        }
-        hasher.finalize()
+    /// Whether a change to this file calls for a setup from scratch.
+    pub(super) fn is_input(&self, path: &Path) -> bool {
+        is_lockfile(path) || self.named.contains(path)
     }
 }
 

@@ -1,0 +1,93 @@
+//! The way out of a sandbox that may reach only some hosts: an HTTP proxy in orch's own process.
+
+mod gate;
+mod proxy;
+#[cfg(test)]
+mod tests;
+mod upstream;
+mod variables;
+
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::sync::Arc;
+
+use orch_agents::network::{HostRule, Network};
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::gate::Gate;
+use self::upstream::Upstream;
+use crate::environment::Variables;
+use crate::{Doing, SandboxConfig};
+
+/// The proxy's port in a network namespace. It is above the ports that Linux hands out.
+const PROXY_PORT: u16 = 61_080;
+/// The sockets of all ports must fit in one message.
+pub(crate) const MOST_PORTS: usize = 64;
+
+/// What a command's own sockets can connect to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Reach {
+    Nothing,
+    /// These ports of loopback: the proxy's, and then those that `sandbox.network` lists.
+    Ports(Vec<u16>),
+    Everything,
+}
+
+/// The proxy of one session.
+pub(crate) struct Egress {
+    pub(crate) gate: Arc<Gate>,
+    port: u16,
+    rules: Vec<HostRule>,
+}
+
+impl Egress {
+    /// `None` if the session needs no proxy. A session with a network namespace passes the
+    /// listeners there to [`Egress::serve`]. For any other, the proxy listens on the machine.
+    pub(crate) fn start(
+        config: &SandboxConfig,
+        host: &Variables,
+        has_namespaces: bool,
+        closing: &CancellationToken,
+    ) -> io::Result<Option<Self>> {
+        let (rules, upstream) = match (&config.sandbox.network, Upstream::of(host)) {
+            (Network::Hosts(rules), upstream) => (Some(rules.clone()), upstream?),
+            (Network::Open, Ok(upstream)) if config.records_hosts => (None, upstream),
+            _ => return Ok(None),
+        };
+        let is_in_namespace = has_namespaces && rules.is_some();
+        let gate = Arc::new(Gate::new(rules.clone(), upstream, closing.clone()));
+        let mut egress = Self { gate, port: PROXY_PORT, rules: rules.unwrap_or_default() };
+        if egress.ports().len() > MOST_PORTS {
+            return Err(io::Error::other(format!(
+                "`sandbox.network` lists {MOST_PORTS} ports of loopback or more; list `localhost`"
+            )));
+        }
+        if !is_in_namespace {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).doing("start the proxy")?;
+            egress.port = listener.local_addr()?.port();
+            proxy::serve(listener, &egress.gate, proxy::Service::SharedProxy)?;
+        }
+        Ok(Some(egress))
+    }
+
+    /// Clients skip a proxy for loopback, so its listed ports are reachable directly too.
+    pub(crate) fn ports(&self) -> Vec<u16> {
+        let loopback = self.rules.iter().filter(|rule| rule.is_loopback());
+        let mut listed: Vec<_> = loopback.filter_map(HostRule::port).collect();
+        listed.sort_unstable();
+        listed.dedup();
+        [self.port].into_iter().chain(listed.into_iter().filter(|it| *it != self.port)).collect()
+    }
+
+    /// Serves the listeners that were opened on [`Egress::ports`] in the session's namespace.
+    pub(crate) fn serve(&self, listeners: Vec<TcpListener>) -> io::Result<()> {
+        listeners.into_iter().try_for_each(|listener| {
+            let service = match listener.local_addr()?.port() {
+                port if port == self.port => proxy::Service::Proxy,
+                port => proxy::Service::Forward(port),
+            };
+            proxy::serve(listener, &self.gate, service)
+        })
+    }
+}
