@@ -45,9 +45,12 @@ fn random_step(random: &mut fastrand::Rng) -> String {
     format!("{{ {step}; }} 2>/dev/null || true\n")
 }
 
-/// With an index that knows no file's times, so git reads every file.
+/// With an index that knows no file's times, so git reads every file. Git would keep the files of a
+/// folder that has become a link to itself, so those are removed first.
 const GIT_FINDS: &str = "export GIT_INDEX_FILE=$TMPDIR/index; git read-tree HEAD
-    git status --porcelain --ignored > $TMPDIR/status; git add --all";
+    git status --porcelain --ignored > $TMPDIR/status
+    for f in $(git ls-files); do test -e $f -o -L $f || git update-index --force-remove $f; done
+    git add --all";
 
 #[test]
 fn a_commit_holds_what_git_status_finds_and_a_reset_leaves_nothing() {

@@ -1,6 +1,6 @@
 //! What goes into a commit or a snapshot, and what a task leaves behind.
 
-use super::{assert_commits_as_git_would, command, contents, edit, tree_of};
+use super::{assert_commits_as_git_would, command, contents, edit};
 use crate::Error;
 use crate::fixture::{Fixture, Scratch};
 use crate::pool::{Pool, SlotState, Touched};
@@ -31,7 +31,7 @@ async fn a_name_that_is_not_utf8() {
     let mut worktree = fixture.exclusive().await;
     command(&fixture, &mut worktree, r"echo x > $'\xff'");
     let change = worktree.commit("Add").await.unwrap().unwrap();
-    assert!(tree_of(&fixture, &change.commit).ends_with("\t\"\\377\"\n"));
+    assert!(super::tree_of(&fixture, &change.commit).ends_with("\t\"\\377\"\n"));
 }
 
 #[tokio::test]

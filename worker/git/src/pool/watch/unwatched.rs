@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{Events, Paths, everything};
 
 #[derive(Default)]
-pub(crate) struct Watcher;
+pub(crate) struct Watcher(());
 
 pub(crate) struct Watch;
 
