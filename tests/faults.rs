@@ -162,7 +162,9 @@ fn a_refusal_stops_the_run_once_with_its_cause_and_resume_finishes_it() {
         assert_mentions(&run.stderr, &[cause, "orch resume"]);
         let report = run.report(1);
 
-        assert!(server.requests().len() <= 3, "{fault:?}: {}", server.requests().len());
+        // After a 401, a session tries the key in the API's other header.
+        let most = if fault == Fault::BadKey { 6 } else { 3 };
+        assert!(server.requests().len() <= most, "{fault:?}: {}", server.requests().len());
         assert!(report.tasks.iter().all(|task| task.ending().1 == "provider_refused"));
         repaired.open();
         project.resume(&[]).report(0).assert_matches_bill(&server);

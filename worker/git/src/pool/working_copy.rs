@@ -139,9 +139,7 @@ impl WorkingCopy {
 
     pub(super) fn commit(&mut self, touches: &Touches, message: &str) -> Result<Option<Change>> {
         self.saving(|working_copy| {
-            // A background job may have written since the snapshot without a recorded touch.
-            let is_current =
-                !touches.ran_commands && touches.count == working_copy.snapshot.touches;
+            let is_current = touches.count == working_copy.snapshot.touches;
             let edits = match working_copy.frozen.clone() {
                 Some(edits) => edits,
                 None if is_current => {

@@ -109,7 +109,7 @@ impl Worktree {
         working_copy.lock().as_ref().map(|it| it.omissions.clone()).unwrap_or_default()
     }
 
-    /// Call it before a command runs, and after edits.
+    /// Call it before a command runs, after edits, and after each snapshot that a process outlives.
     pub fn touch(&mut self, touched: Touched) {
         match touched {
             Touched::Nothing => return,

@@ -116,6 +116,7 @@ async fn a_commit_sees_what_a_background_job_wrote_after_the_snapshot() {
     worktree.touch(Touched::Unknown);
     worktree.snapshot().await.unwrap();
     fixture.scratch.sh(worktree.path(), "touch -r a ../time; printf b > a; touch -r ../time a");
+    worktree.touch(Touched::Unknown);
     assert_eq!(worktree.commit("Late").await.unwrap().unwrap().files, ["a"]);
 }
 
