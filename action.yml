@@ -10,6 +10,8 @@ inputs:
     description: The workflow's inputs, one NAME=VALUE a line.
   model:
     description: The model for tasks and agents that name none, as provider/model.
+  engine:
+    description: The agent program, such as claude-code or codex. An earlier step must install it.
   budget-usd:
     description: The cap for the run, in US dollars.
   fail-on:
@@ -140,6 +142,7 @@ runs:
         INPUT_WORKFLOW: ${{ inputs.workflow }}
         INPUT_INPUTS: ${{ inputs.inputs }}
         INPUT_MODEL: ${{ inputs.model }}
+        INPUT_ENGINE: ${{ inputs.engine }}
         INPUT_BUDGET_USD: ${{ inputs.budget-usd }}
         INPUT_FAIL_ON: ${{ inputs.fail-on }}
         INPUT_MAX_TIER: ${{ inputs.max-tier }}

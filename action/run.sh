@@ -9,6 +9,7 @@ arguments=(
 
 add --input= "$INPUT_INPUTS"
 add --model= "$INPUT_MODEL"
+add --engine= "$INPUT_ENGINE"
 add --budget-usd= "$INPUT_BUDGET_USD"
 add --fail-on= "$INPUT_FAIL_ON"
 add --max-tier= "$INPUT_MAX_TIER"

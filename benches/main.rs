@@ -36,10 +36,16 @@ struct Options {
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`.
     #[arg(long, hide = true)]
     bench: bool,
+    /// Act as the engine of the scenario `proxy`.
+    #[arg(long, hide = true)]
+    engine: bool,
 }
 
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
+    if options.engine {
+        return scenarios::proxy::act_as_engine().map(|()| ExitCode::SUCCESS);
+    }
     if !options.bench {
         eprintln!("nothing measured: run `cargo bench --bench speed`");
         return Ok(ExitCode::SUCCESS);

@@ -19,6 +19,7 @@ mod delegation;
 mod docs;
 mod edit_formats;
 mod encodings;
+mod engines;
 mod examples;
 mod fan_out;
 mod faults;

@@ -3,6 +3,7 @@
 //! `cargo test --test e2e queue:: -- --ignored` runs those that need the server.
 
 mod access;
+mod engines;
 mod faults;
 mod features;
 mod fleet;

@@ -62,6 +62,8 @@ pub enum FailureKind {
     Hook,
     /// A crash interrupted a `run` command that can act outside its worktree.
     OutcomeUnknown,
+    /// An engine's program is missing, crashed or broke its protocol.
+    Engine,
 
     /// The run's budget could not pay for it.
     Budget,

@@ -49,7 +49,7 @@ impl Guidance {
 }
 
 impl RuleFile {
-    fn is_everywhere(&self) -> bool {
+    pub fn is_everywhere(&self) -> bool {
         self.folder.is_empty() && self.globs.is_empty()
     }
 

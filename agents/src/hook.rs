@@ -45,3 +45,11 @@ pub enum HookEvent {
     PostCompact,
     Stop,
 }
+
+impl HookEvent {
+    /// Whether it happens inside a conversation, and not around one.
+    pub fn is_in_session(self) -> bool {
+        use HookEvent::{RunEnd, RunStart, SubagentStart, SubagentStop, TaskEnd, TaskStart};
+        !matches!(self, RunStart | RunEnd | TaskStart | TaskEnd | SubagentStart | SubagentStop)
+    }
+}

@@ -7,6 +7,7 @@ pub mod agent;
 pub mod catalog;
 pub mod checkout;
 pub mod effort;
+pub mod engine;
 pub mod failure;
 pub mod finding;
 pub mod guidance;

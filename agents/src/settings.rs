@@ -27,6 +27,13 @@ pub struct Sandbox {
     pub disk: Option<Size>,
 }
 
+impl Sandbox {
+    /// Whether a command can have effects that resetting its worktree does not undo.
+    pub fn reaches_outside(&self) -> bool {
+        self.disabled || self.network != Network::Closed || !self.writable.is_empty()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ContextSettings {
     /// Percent of the window from which old tool results are trimmed.

@@ -5,6 +5,7 @@ mod cpu;
 mod grep;
 mod latency;
 mod memory;
+pub(crate) mod proxy;
 mod queue;
 mod readers;
 mod scale;
@@ -26,6 +27,7 @@ pub(crate) const ALL: &[Scenario] = &[
     Scenario { name: "memory", run: memory::run },
     Scenario { name: "latency", run: latency::run },
     Scenario { name: "scale", run: scale::run },
+    Scenario { name: "proxy", run: proxy::run },
     Scenario { name: "queue", run: queue::run },
     Scenario { name: "readers", run: readers::run },
     Scenario { name: "writers", run: writers::run },

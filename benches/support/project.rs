@@ -97,8 +97,19 @@ impl Project {
 
     /// Fails unless every item succeeded, made its calls and was charged exactly.
     pub(crate) fn run(&self, model: &Model, work: &FanOut, flags: &[&str]) -> Result<Outcome> {
+        self.run_workflow(model, work, &work.workflow(model), flags)
+    }
+
+    /// As [`Self::run`], with a changed form of the fan-out's workflow.
+    pub(crate) fn run_workflow(
+        &self,
+        model: &Model,
+        work: &FanOut,
+        content: &Value,
+        flags: &[&str],
+    ) -> Result<Outcome> {
         let workflow = self.path("workflow.yaml");
-        fs::write(&workflow, work.workflow(model).to_string())?;
+        fs::write(&workflow, content.to_string())?;
         let mut orch = self.orch();
         orch.arg("run").arg(workflow).args(["--json", "-j", &work.at_once.to_string()]).args(flags);
         let (printed, cost) = measure::cost(|| output(&mut orch))?;
@@ -117,7 +128,7 @@ impl Project {
 
 impl FanOut {
     /// It has a cap, so that every request is reserved, and one that is never reached.
-    fn workflow(&self, model: &Model) -> Value {
+    pub(crate) fn workflow(&self, model: &Model) -> Value {
         json!({
             "providers": {"scripted": {
                 "api": "openai-responses", "base_url": model.url(),

@@ -75,6 +75,10 @@ const DESCRIPTION: Key = key("description", Text, "What it is for.");
 const DEFAULT_MODEL: Key = key("model", Text, "The default model, as provider/model.");
 const PROVIDERS: Key = key("providers", Named(&Map(&PROVIDER)), "Model servers, by name.");
 const MODELS: Key = key("models", Named(&Map(&MODEL)), "Limits and prices, by provider/model.");
+const DEFAULT_ENGINE: Key =
+    key("engine", Text, "The default agent program: orch, claude-code, codex or one of `engines`.");
+const ENGINES: Key =
+    key("engines", Named(&Map(&ENGINE)), "Agent programs that speak ACP, by name.");
 const EFFORT: Key = key("effort", Choice(EFFORTS), "How hard the model should think.");
 const MAX_TURNS: Key = key("max_turns", Count, "The most turns of one session. Default 100.");
 const SANDBOX_KEY: Key =
@@ -99,6 +103,8 @@ pub(crate) const WORKFLOW: Section = Section {
         key("max_failures", Count, "Cancel the rest after this many failed tasks."),
         PROVIDERS,
         MODELS,
+        DEFAULT_ENGINE,
+        ENGINES,
         key("agents", Named(&Map(&AGENT)), "Agents, by name."),
         SANDBOX_KEY,
         PERMISSIONS_KEY,
@@ -114,7 +120,7 @@ pub(crate) const WORKFLOW: Section = Section {
 
 pub(crate) const USER_CONFIG: Section = Section {
     extensible: true,
-    ..Section::new("the user config", &[DEFAULT_MODEL, PROVIDERS, MODELS])
+    ..Section::new("the user config", &[DEFAULT_MODEL, PROVIDERS, MODELS, DEFAULT_ENGINE, ENGINES])
 };
 
 pub(crate) const TASK: Section = Section {
@@ -129,6 +135,7 @@ pub(crate) const TASK: Section = Section {
         key("for_each", Either(&[List, Text, Map(&FOR_EACH)]), "Run once for each item."),
         key("agent", Text, "The agent. Default: general-purpose."),
         key("model", Texts, "The model, as provider/model, or one for each attempt."),
+        key("engine", Texts, "The agent program, or one for each attempt."),
         key(
             "output",
             Either(&[JsonSchema, Choice(&["findings", "json", "lines"])]),
@@ -191,6 +198,7 @@ pub(crate) const AGENT: Section = Section {
         key("tier", Choice(TIERS), "What it may do. Default: the lowest that covers its tools."),
         key("tools", Texts, "The tools that it is limited to."),
         key("model", Text, "Its model, as provider/model, or `inherit`."),
+        key("engine", Text, "The agent program that runs it."),
         EFFORT,
         MAX_TURNS,
         key("edit_format", Choice(EDIT_FORMATS), "How it edits files. Default: replace."),
@@ -200,6 +208,15 @@ pub(crate) const AGENT: Section = Section {
     ],
     extensible: true,
 };
+
+pub(crate) const ENGINE: Section = Section::new(
+    "an engine",
+    &[
+        key("acp", List, "The program and the arguments that start it as an ACP agent."),
+        key("env", Named(&Either(&[Quantity, Boolean])), "Its variables."),
+        key("state", Texts, "Where it stores conversations, below its home folder."),
+    ],
+);
 
 pub(crate) const INPUT: Section = Section::new(
     "an input",

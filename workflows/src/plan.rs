@@ -38,6 +38,7 @@ pub struct Plan {
     pub(crate) inputs: Scope,
     pub(crate) registry: Registry,
     pub(crate) models: IndexMap<ModelId, Model>,
+    pub(crate) side_models: Arc<[Model]>,
     pub(crate) default_model: Option<ModelId>,
     pub(crate) warnings: Diagnostics,
 }
@@ -167,6 +168,12 @@ impl Plan {
     /// The models in use that are known at load, each once: ladders, delegates and resolvers too.
     pub fn models(&self) -> impl Iterator<Item = &Model> {
         self.models.values()
+    }
+
+    /// What an engine may ask for beside its task's model: the priced entries of `models`, at the
+    /// providers in use.
+    pub fn side_models(&self) -> &Arc<[Model]> {
+        &self.side_models
     }
 
     /// The key variable of every provider, in use or not, to hide from commands.

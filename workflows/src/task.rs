@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use orch_agents::agent::Agent;
 use orch_agents::effort::Effort;
+use orch_agents::engine::EngineLadder;
 use orch_agents::model::Model;
 use orch_agents::money::Ticks;
 use orch_agents::permission::Permissions;
@@ -76,6 +77,7 @@ pub enum Kind {
         tier: Tier,
         effort: Option<Effort>,
         max_turns: u32,
+        engines: EngineLadder,
         /// The agents that it may spawn. With any, it is a lead.
         delegates: Vec<Role>,
         /// Whether a cached result may be reused instead of running it.
@@ -96,6 +98,7 @@ pub enum Kind {
 pub struct Role {
     pub agent: Arc<Agent>,
     pub model: Model,
+    pub engines: EngineLadder,
     pub effort: Option<Effort>,
     pub max_turns: u32,
     /// The task's rules, narrowed by the agent's own.
@@ -141,7 +144,7 @@ impl Task {
         self.fixed_models().get(1..).unwrap_or_default()
     }
 
-    fn fixed_models(&self) -> &[Model] {
+    pub(crate) fn fixed_models(&self) -> &[Model] {
         match &self.models {
             Setting::Fixed(models) => models,
             Setting::Templated(_) => &[],
@@ -159,6 +162,21 @@ impl Task {
     /// The prompt or the command, as it is written.
     pub fn wording(&self) -> Option<&str> {
         self.text.as_ref().map(Template::source)
+    }
+
+    /// Its own, and those of its children or its resolver.
+    pub fn engines(&self) -> impl Iterator<Item = &EngineLadder> {
+        let own = if let Kind::Prompt { engines, .. } = &self.kind { Some(engines) } else { None };
+        own.into_iter().chain(self.roles().iter().map(|role| &role.engines))
+    }
+
+    /// Its delegates, or its resolver.
+    pub fn roles(&self) -> &[Role] {
+        match &self.kind {
+            Kind::Prompt { delegates, .. } => delegates,
+            Kind::Merge { resolver: Some(role), .. } => std::slice::from_ref(role),
+            Kind::Merge { .. } | Kind::Run => &[],
+        }
     }
 
     pub fn calls_models(&self) -> bool {

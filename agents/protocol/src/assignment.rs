@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use orch_agents::agent::Agent;
 use orch_agents::effort::Effort;
+use orch_agents::engine::{Engine, EngineLadder};
 use orch_agents::guidance::Guidance;
 use orch_agents::hook::Hook;
 use orch_agents::model::Model;
 use orch_agents::permission::Permissions;
 use orch_agents::settings::{ContextSettings, McpServer, OutputSpec, Sandbox, Workspace};
-use orch_agents::tool::Tier;
+use orch_agents::tool::{Group as ToolGroup, Tier};
 use orch_base::git::CommitId;
 use serde::{Deserialize, Serialize};
 
@@ -104,6 +105,9 @@ pub struct SessionSpec {
     pub context: ContextSettings,
     /// The models of the attempts after the first. The last model repeats.
     pub ladder: Vec<Model>,
+    pub engines: EngineLadder,
+    /// The other models that an engine may ask for.
+    pub side_models: Arc<[Model]>,
     /// Where the change under review begins, if the item comes from `changed_since`.
     pub diff_base: Option<CommitId>,
     /// The agents that it may spawn. With any, it is a lead.
@@ -125,7 +129,19 @@ pub struct Fork {
     pub entries: Vec<Entry>,
 }
 
+impl SessionSpec {
+    /// Whether it needs the sandbox, for its commands or for an engine.
+    pub fn starts_programs(&self) -> bool {
+        self.tier.allows(ToolGroup::Shell) || self.engines.has_engine()
+    }
+}
+
 impl Work {
+    /// Not counting `verify`.
+    pub fn starts_programs(&self) -> bool {
+        matches!(self, Self::Command(_)) || self.session().is_some_and(SessionSpec::starts_programs)
+    }
+
     /// Its own session, or that of a merge's resolver.
     pub fn session(&self) -> Option<&SessionSpec> {
         match self {
@@ -138,7 +154,15 @@ impl Work {
     /// Every model that it may call.
     pub fn models(&self) -> impl Iterator<Item = &Model> {
         let specs = self.session().into_iter();
-        specs.flat_map(|it| [&it.model].into_iter().chain(&it.ladder).chain(&it.context.model))
+        specs.flat_map(|it| {
+            let own = [&it.model].into_iter().chain(&it.ladder).chain(&it.context.model);
+            own.chain(&*it.side_models)
+        })
+    }
+
+    /// Every engine that it may run.
+    pub fn engines(&self) -> impl Iterator<Item = &Engine> {
+        self.session().into_iter().flat_map(|spec| spec.engines.engines())
     }
 
     /// Commands and merges count as [`Tier::All`].

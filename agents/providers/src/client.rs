@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use orch_agents::catalog;
 use orch_agents::model::Model;
 use orch_agents::price::Price;
 use orch_agents::provider::{Api, Dialect, Env, Provider};
@@ -11,6 +12,7 @@ use orch_agents::script::Script;
 use orch_agents::usage::Ceiling;
 
 use super::billing::Terms;
+use super::forward::Forwarded;
 use super::remote::{Encoded, Remote, unless};
 use super::script::Scripted;
 use super::wire::Outgoing;
@@ -98,6 +100,19 @@ impl Client {
         }
     }
 
+    /// `None` for a script, which cannot answer another program.
+    pub(crate) fn prepare_forwarded(
+        &self,
+        model: &Model,
+        request: Forwarded,
+        session_id: &str,
+    ) -> Option<Prepared> {
+        let Backend::Remote(remote) = &self.0 else { return None };
+        let images = request.images();
+        let encoded = Encoded::forwarding(remote, model, request.adjust(model), session_id);
+        Some(Prepared::of(model, encoded, images))
+    }
+
     /// Makes one try. When `cancel` completes, it returns at once with what is known of the charge,
     /// or with the reply if that is already complete.
     pub async fn send(
@@ -134,11 +149,16 @@ impl Client {
 impl Prepared {
     fn for_remote(remote: &Arc<Remote>, model: &Model, request: Request<'_>) -> Self {
         let outgoing = Outgoing::new(model, request);
-        let encoded = Encoded::new(remote, &outgoing);
-        let image_bytes: usize = outgoing.history.images().map(|image| image.base64.len()).sum();
-        let images = outgoing.history.images().count() as u64;
-        let may_be_regional = outgoing.dialect() == Dialect::Anthropic
-            && outgoing.is_known_to(|model| model.regional);
+        let images = outgoing.history.images().map(|image| image.base64.len()).collect();
+        Self::of(model, Encoded::new(remote, &outgoing), images)
+    }
+
+    /// `images` has the length of each image's data.
+    fn of(model: &Model, encoded: Encoded, images: Vec<usize>) -> Self {
+        let (image_bytes, images) = (images.iter().sum(), images.len() as u64);
+        let dialect = model.provider.dialect;
+        let may_be_regional = dialect == Dialect::Anthropic
+            && catalog::abilities(dialect, model.id.name()).is_some_and(|model| model.regional);
         Self {
             price: model.price.clone(),
             regional_price: model.price.clone().filter(|_| may_be_regional).map(Price::regional),
@@ -171,7 +191,7 @@ impl Prepared {
 }
 
 /// Providers scale an image down to a size of their own, so its tokens have a limit.
-fn tokens_per_image(model: &Model) -> u64 {
+pub(crate) fn tokens_per_image(model: &Model) -> u64 {
     let name = model.id.name();
     if name.contains("gpt-4o-mini") {
         50_000

@@ -85,7 +85,7 @@ impl Endpoint {
     pub(super) async fn post(
         &self,
         key_style: usize,
-        headers: &HeaderMap,
+        (query, headers): (Option<&str>, &HeaderMap),
         parts: [Bytes; 2],
         guard: &SendGuard,
     ) -> Result<Response, Exchange> {
@@ -98,9 +98,18 @@ impl Endpoint {
                 Err(io::Error::other("the request was withdrawn"))
             }
         });
-        let request = (self.http.post(self.url.clone()))
-            .headers(headers.clone())
-            .headers(self.header_sets[key_style].clone())
+        let (mut url, mut all) = (self.url.clone(), headers.clone());
+        url.set_query(self.url.query().or(query));
+        for (name, value) in &self.header_sets[key_style] {
+            // A forwarded body is written for its own version and betas.
+            match name.as_str() {
+                "anthropic-version" => _ = all.entry(name).or_insert(value.clone()),
+                "anthropic-beta" => _ = all.append(name, value.clone()),
+                _ => _ = all.insert(name, value.clone()),
+            }
+        }
+        let request = (self.http.post(url))
+            .headers(all)
             .header(CONTENT_LENGTH, length)
             .body(Body::wrap_stream(body));
         request.send().await.map_err(|error| guard.abandon(self.unreachable(&error)))

@@ -50,6 +50,16 @@ pub struct Reply {
     /// Each call has an id that no other call in it, or in the request, has.
     pub turn: AssistantTurn,
     pub stop: Stop,
+    /// As the server sent it. Only a forwarded request has it.
+    pub raw: Option<RawReply>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RawReply {
+    /// The name and data of each server-sent event.
+    pub events: Vec<(Option<String>, String)>,
+    /// The body of a reply that was not streamed.
+    pub whole: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

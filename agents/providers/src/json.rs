@@ -7,6 +7,11 @@ pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// The list's elements, or none if the value is anything else.
+pub(super) fn elements(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
 /// Removes a field without disturbing the order of the others.
 pub(super) fn take(object: &mut Value, key: &str) -> Value {
     object.as_object_mut().and_then(|fields| fields.shift_remove(key)).unwrap_or_default()

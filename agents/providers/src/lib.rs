@@ -5,7 +5,7 @@
 //!
 //! For a request, `history` repairs the conversation and each API's module encodes it. For a reply,
 //! `stream` feeds events to that API's assembler, `billing` prices the usage and `errors`
-//! classifies a failure.
+//! classifies a failure. [`forward`] takes in the requests of other programs.
 
 mod billing;
 mod chat;
@@ -13,6 +13,7 @@ mod client;
 mod endpoint;
 mod errors;
 mod exchange;
+pub mod forward;
 mod history;
 mod json;
 mod messages;
@@ -28,5 +29,5 @@ mod wire;
 
 pub use client::{Client, Prepared, SetupError};
 pub use errors::retry_after;
-pub use exchange::{Exchange, Fault, Purpose, Reply, Request};
+pub use exchange::{Exchange, Fault, Purpose, RawReply, Reply, Request};
 pub use network::{causes, client_for};

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use orch_agents::message::{AssistantTurn, Message, NativeTurn, Stop};
-use orch_agents::model::ModelId;
+use orch_agents::model::{Model, ModelId};
 use orch_agents::provider::{Dialect, Env, Provider};
 use orch_agents::usage::Charge;
 use parking_lot::Mutex;
@@ -23,10 +23,12 @@ use super::errors::{ApiError, ErrorContext};
 use super::history::is_blank;
 use super::stream::{Interruption, StreamReader, error_body};
 use super::wire::{Outgoing, PartialReply, Protocol};
-use super::{Exchange, Fault, Reply};
+use super::{Exchange, Fault, RawReply, Reply};
+use crate::forward::{Adjusted, Extras};
 use crate::quirks::{Quirks, Rejection, alternate_roles};
 use crate::window;
 
+const SESSION_HEADER: &str = "x-orch-session";
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
@@ -62,6 +64,8 @@ pub(super) struct Encoded {
     open_body: Bytes,
     alternates_roles: bool,
     call_ids: HashSet<String>,
+    /// Set for another program's request.
+    forwarded: Option<Extras>,
 }
 
 impl Encoded {
@@ -74,13 +78,8 @@ impl Encoded {
         }
 
         let mut headers = HeaderMap::new();
-        let mut set = |name, value: &str| {
-            // Escaped, any text is a valid value.
-            if let Ok(value) = HeaderValue::try_from(value.escape_default().to_string()) {
-                headers.insert(name, value);
-            }
-        };
-        set("x-orch-session", request.session_id);
+        let mut set = |name, value: &str| set_header(&mut headers, name, value);
+        set(SESSION_HEADER, request.session_id);
         set("x-orch-purpose", request.purpose.name());
         if outgoing.dialect() == Dialect::Xai {
             set("x-grok-conv-id", &outgoing.cache_key());
@@ -98,6 +97,27 @@ impl Encoded {
             open_body: without_closing_brace(&body),
             alternates_roles,
             call_ids: calls.map(|call| call.id.clone()).collect(),
+            forwarded: None,
+        }
+    }
+
+    pub(super) fn forwarding(
+        remote: &Arc<Remote>,
+        model: &Model,
+        mut request: Adjusted,
+        session_id: &str,
+    ) -> Self {
+        set_header(&mut request.headers, SESSION_HEADER, session_id);
+        Self {
+            remote: Arc::clone(remote),
+            model: model.id.clone(),
+            keeps_to_output_limit: model.keeps_to_output_limit(),
+            headers: request.headers,
+            open_body: without_closing_brace(&request.body),
+            // The order of its messages is the program's own business.
+            alternates_roles: true,
+            call_ids: HashSet::new(),
+            forwarded: Some(request.extras),
         }
     }
 
@@ -127,6 +147,7 @@ impl Encoded {
             stated_cost: None,
             dialect: provider.dialect,
             has_output: false,
+            raw: self.forwarded.as_ref().map(|_| RawReply::default()),
         };
         let headers = response.headers().clone();
         let read = reader.read(response, provider.idle_timeout, output_limit, on_first_token);
@@ -149,7 +170,9 @@ impl Encoded {
         let interruption = match (ending, partial) {
             (Err(error @ Interruption::Error(_)), _) | (Err(error), None) => error,
             // A complete reply is paid for, so keep it even if the stream then broke.
-            (_, Some(partial)) => return Exchange { charge, result: Ok(self.reply(partial)) },
+            (_, Some(partial)) => {
+                return Exchange { charge, result: Ok(self.reply(partial, reader.raw)) };
+            }
             (Ok(()), None) => Interruption::Cut("it ended too soon".into()),
         };
         match self.fault(interruption, &headers) {
@@ -179,9 +202,12 @@ impl Encoded {
             let fields = limit_styles[quirks.limit_style].iter();
             let limits: String =
                 fields.map(|field| format!(",\"{field}\":{output_limit}")).collect();
-            let parts = [self.open_body_for(&quirks), (limits + "}").into()];
+            let thinking = self.forwarded.as_ref().and_then(|it| it.thinking_within(output_limit));
+            let end = format!("{limits}{}}}", thinking.unwrap_or_default());
+            let parts = [self.open_body_for(&quirks), end.into()];
+            let query = self.forwarded.as_ref().and_then(|it| it.query);
             let guard = SendGuard::default();
-            let post = endpoint.post(quirks.key_style, &self.headers, parts, &guard);
+            let post = endpoint.post(quirks.key_style, (query, &self.headers), parts, &guard);
             let response = unless(cancel.as_mut(), timeout(provider.idle_timeout, post))
                 .await
                 .ok_or_else(|| guard.abandon(Fault::Cancelled))?
@@ -266,9 +292,11 @@ impl Encoded {
         }
     }
 
-    fn reply(&self, PartialReply { text, mut calls, wire, stop }: PartialReply) -> Reply {
+    fn reply(&self, partial: PartialReply, raw: Option<RawReply>) -> Reply {
+        let PartialReply { text, mut calls, wire, stop } = partial;
         let mut seen = HashSet::new();
-        for call in &mut calls {
+        // Another program gets the calls as they came.
+        for call in calls.iter_mut().filter(|_| raw.is_none()) {
             if call.id.is_empty()
                 || self.call_ids.contains(&call.id)
                 || !seen.insert(call.id.clone())
@@ -282,7 +310,14 @@ impl Encoded {
             }
         }
         let native = Some(NativeTurn { model: self.model.clone(), wire });
-        Reply { turn: AssistantTurn { text, calls, native }, stop }
+        Reply { turn: AssistantTurn { text, calls, native }, stop, raw }
+    }
+}
+
+fn set_header(headers: &mut HeaderMap, name: &'static str, value: &str) {
+    // Escaped, any text is a valid value.
+    if let Ok(value) = HeaderValue::try_from(value.escape_default().to_string()) {
+        headers.insert(name, value);
     }
 }
 

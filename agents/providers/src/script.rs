@@ -60,7 +60,7 @@ impl Scripted {
             ..Tokens::default()
         };
         let usage = Usage { tokens, is_final: true, ..Usage::default() };
-        let reply = Reply { turn, stop: Stop::Done };
+        let reply = Reply { turn, stop: Stop::Done, raw: None };
         Exchange { charge: terms.charge(Some(usage), None), result: Ok(reply) }
     }
 }

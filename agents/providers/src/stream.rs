@@ -10,9 +10,10 @@ use orch_agents::provider::Dialect;
 use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::Value;
-use sse_stream::SseByteStream;
+use sse_stream::{Sse, SseByteStream};
 use tokio::time::{Instant, timeout};
 
+use super::RawReply;
 use super::billing::stated_cost;
 use super::errors::ApiError;
 use super::network::causes;
@@ -54,6 +55,8 @@ pub(super) struct StreamReader {
     pub dialect: Dialect,
     /// Whether the model had begun to answer.
     pub has_output: bool,
+    /// Filled if it is set.
+    pub raw: Option<RawReply>,
 }
 
 struct Body {
@@ -107,7 +110,11 @@ impl StreamReader {
         while let Some(chunk) = body.chunk().await? {
             bytes.extend_from_slice(&chunk);
         }
-        let reply = self.parse(&String::from_utf8_lossy(&bytes))?;
+        let text = String::from_utf8_lossy(&bytes);
+        let reply = self.parse(&text)?;
+        if let Some(raw) = &mut self.raw {
+            raw.whole = Some(text.into_owned());
+        }
         match self.assembler.whole(reply).map_err(Interruption::Error)? {
             Progress::Failed => Err(unexplained_failure()),
             _ => Ok(()),
@@ -137,8 +144,11 @@ impl StreamReader {
             let Some(event) = next.map_err(|_| Interruption::NoProgress(stall_timeout))? else {
                 return Ok(());
             };
-            let data = event.map_err(interruption)?.data.unwrap_or_default();
-            let progress = self.event(data.trim())?;
+            let Sse { event: name, data, .. } = event.map_err(interruption)?;
+            let progress = self.event(data.as_deref().unwrap_or_default().trim())?;
+            if let Some((raw, data)) = self.raw.as_mut().zip(data) {
+                raw.events.push((name, data));
+            }
             if progress == Progress::Failed {
                 // Azure gives the reason in an event of its own.
                 if let Ok(Some(Ok(next))) = timeout(DRAIN, events.next()).await {

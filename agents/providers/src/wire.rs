@@ -6,7 +6,7 @@ use orch_agents::catalog::{self, Abilities};
 use orch_agents::effort::Effort;
 use orch_agents::message::{Image, Stop, ToolCall};
 use orch_agents::model::Model;
-use orch_agents::provider::Dialect;
+use orch_agents::provider::{Api, Dialect};
 use serde_json::{Value, json};
 
 use super::billing::Usage;
@@ -99,20 +99,33 @@ impl<'a> Outgoing<'a> {
         ]
     }
 
-    /// Options for both OpenAI APIs. The tier is pinned, since a project's default may cost more.
+    /// Options for both OpenAI APIs.
     pub(super) fn add_openai_options(&self, body: &mut Value) {
-        body["service_tier"] = json!("default");
+        pin_price(self.model, body);
         body["prompt_cache_key"] = json!(self.cache_key());
     }
 
-    /// Keeps OpenRouter from choosing an upstream that costs more than the reservation assumes.
     pub(super) fn add_openrouter_options(&self, body: &mut Value) {
         body["session_id"] = json!(self.cache_key());
-        if let Some(price) = &self.model.price {
+        pin_price(self.model, body);
+    }
+}
+
+/// Keeps a request at the rates that its reservation assumes. An account's default service tier
+/// may cost more, and so may the upstream that OpenRouter would choose.
+pub(super) fn pin_price(model: &Model, body: &mut Value) {
+    let is_messages = model.provider.api == Api::AnthropicMessages;
+    match (model.provider.dialect, &model.price) {
+        (Dialect::Anthropic, _) if is_messages => body["service_tier"] = json!("standard_only"),
+        (Dialect::Openai | Dialect::Azure, _) if !is_messages => {
+            body["service_tier"] = json!("default");
+        }
+        (Dialect::Openrouter, Some(price)) => {
             let most = price.ceiling(0);
             let (prompt, completion) = (most.input.0.to_usd(), most.output.0.to_usd());
             body["provider"] = json!({"max_price": {"prompt": prompt, "completion": completion}});
         }
+        _ => {}
     }
 }
 

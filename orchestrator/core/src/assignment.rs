@@ -1,5 +1,7 @@
 //! Builds an item's assignment: everything that a worker on any machine needs to run it.
 
+use std::sync::Arc;
+
 use orch_agents::failure::{Failure, FailureKind};
 use orch_protocol::assignment::{Assignment, Checks, Fork, MergeSpec, SessionSpec, Work};
 use orch_workflows::{Kind, Rendered, Role};
@@ -23,11 +25,12 @@ pub(crate) fn for_item(
             let resolver = resolver.as_deref().map(|role| session_spec(run, key, role));
             Work::Merge(Box::new(MergeSpec { groups: queued.groups, resolver }))
         }
-        Kind::Prompt { agent, tier, effort, max_turns, delegates, cache } => {
+        Kind::Prompt { agent, tier, effort, max_turns, engines, delegates, cache } => {
             let no_model = || Failure::new(FailureKind::Template, "the task has no model");
             let role = Role {
                 agent: agent.clone(),
                 model: rendered.model.ok_or_else(no_model)?,
+                engines: engines.clone(),
                 effort: *effort,
                 max_turns: *max_turns,
                 permissions: task.permissions.clone(),
@@ -83,6 +86,12 @@ pub(crate) fn session_spec(run: &Run, key: ItemKey, role: &Role) -> SessionSpec 
         permissions: role.permissions.clone(),
         context: run.plan.context().clone(),
         ladder: Vec::new(),
+        engines: role.engines.clone(),
+        side_models: if role.engines.has_engine() {
+            run.plan.side_models().clone()
+        } else {
+            Arc::default()
+        },
         diff_base: run.expanded[&key.task].diff_base.clone(),
         delegates: Vec::new(),
         follow_ups: Vec::new(),

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use orch_agents::engine::EngineLadder;
 use orch_agents::failure::{Failure, FailureKind};
 use orch_base::git::CommitId;
 use orch_protocol::merge::Group;
@@ -154,7 +155,9 @@ impl Resolver {
             prompt_bytes,
         });
         let Rendered { text, model, ladder, env, verify, paths, .. } = &rendered;
-        let models: Vec<_> = model.iter().chain(ladder).map(|model| &model.id).collect();
+        let models = model.iter().chain(ladder).map(|model| model.id.to_string());
+        let engines = task.engines().flat_map(EngineLadder::names).map(str::to_owned);
+        let models: Vec<_> = models.chain(engines).collect();
         let fingerprint = hash(&json!([start, fork, groups, models, text, env, verify, paths]));
         let read =
             [&run.expanded[&key.task].scope_hash, &scope::stable_hash(run, Reader::Item(key))];
@@ -217,7 +220,7 @@ fn fork_of<'a>(run: &'a Run, key: ItemKey, name: &str) -> Result<&'a Session, Fa
 
 /// `None` if the session was for other inputs.
 fn reusable(mode: Mode, session: &Session, queued: &Queued) -> Option<Reuse> {
-    use FailureKind::{Provider, Setup, Timeout, Workspace};
+    use FailureKind::{Engine, Provider, Setup, Timeout, Workspace};
     if session.fingerprint != queued.fingerprint
         && session.stable_fingerprint != queued.stable_fingerprint
     {
@@ -233,7 +236,9 @@ fn reusable(mode: Mode, session: &Session, queued: &Queued) -> Option<Reuse> {
         kind if Status::of(kind) != Status::Failed => Reuse::Conversation,
         _ if mode != (Mode::Resume { retry_failed: true }) => Reuse::Result(Some(failure.clone())),
         // The conversation did not cause the failure, and it is paid for.
-        Provider | Setup | Timeout | Workspace if session.model.is_some() => Reuse::Conversation,
+        Engine | Provider | Setup | Timeout | Workspace if session.model.is_some() => {
+            Reuse::Conversation
+        }
         _ => Reuse::Nothing,
     })
 }

@@ -28,7 +28,7 @@ impl Status {
         match kind {
             Blocked | CommandFailed | InvalidOutput | BadReply | Stuck | ModelRefused
             | MaxTurns | Context | Provider | Timeout | Template | NoStartingCommit | Workspace
-            | Verify | OutOfScope | Setup | Merge | Hook | OutcomeUnknown => Self::Failed,
+            | Verify | OutOfScope | Setup | Merge | Hook | OutcomeUnknown | Engine => Self::Failed,
             Budget | TaskBudget | Sample => Self::Unfunded,
             Condition | Dependency | Superseded => Self::Skipped,
             Cancelled | Dismissed | MaxFailures | RunTimeout | ProviderRefused | Storage

@@ -179,7 +179,10 @@ pub(super) async fn plan(place: &Place, args: &PlanArgs) -> Result<(), Error> {
 }
 
 fn row(task: &TaskPreview) -> [String; 6] {
-    let runs = task.agent.as_ref().zip(task.tier).map(|(agent, tier)| format!("{agent} ({tier})"));
+    let engines = Vec::from_iter(task.engines.iter().map(String::as_str)).join(", ");
+    let by = if engines.is_empty() { "" } else { " in " };
+    let runs = task.agent.as_ref().zip(task.tier);
+    let runs = runs.map(|(agent, tier)| format!("{agent} ({tier}){by}{engines}"));
     let models: Vec<_> = task.models.iter().map(ToString::to_string).collect();
     let unknown = || "not yet known".to_owned();
     [

@@ -1,13 +1,18 @@
 //! `orch doctor`: what this machine offers a run. It calls no provider and shows no key.
 
+use std::io;
 use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use orch_agents::catalog;
+use orch_agents::engine::{self, Engine};
 use orch_agents::provider::BUILT_IN;
 use orch_agents::settings::Sandbox;
 use orch_core::status::Exit;
 use orch_process::{Limits, sandbox_support};
+use tokio::process::Command;
 
 use super::Place;
 use crate::error::{Error, OrError};
@@ -16,6 +21,9 @@ use crate::project;
 use crate::terminal::{self, BAD, GOOD, WARY, size, styled};
 
 const LOW_DISK_BYTES: u64 = 1 << 30;
+/// Programs that a workflow can list under `engines`.
+const ACP_AGENTS: [&str; 3] = ["opencode", "gemini", "goose"];
+const VERSION_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(PartialEq)]
 enum Health {
@@ -38,6 +46,7 @@ pub(super) async fn doctor(place: &Place) -> Result<Exit, Error> {
         ("repository", repository(place).await),
         ("keys", keys()),
         ("prices", prices()),
+        ("engines", engines().await),
         ("sandbox", sandbox()),
         ("limits", limits(&place.dirs.cache)),
         ("disk (state)", disk(&place.dirs.state)),
@@ -95,6 +104,34 @@ fn prices() -> (Health, String) {
     match catalog::age_warning(Timestamp::now()) {
         Some(warning) => (Health::Limited, warning),
         None => (Health::Fine, format!("as of {}", catalog::date())),
+    }
+}
+
+async fn engines() -> (Health, String) {
+    let built_in = engine::BUILT_IN.into_iter().filter_map(Engine::built_in);
+    let acp = ACP_AGENTS.map(|name| (format!("{name} (ACP)"), name.to_owned()));
+    let (mut health, mut lines) = (Health::Fine, Vec::new());
+    for (name, program) in built_in.map(|it| (it.name, it.program)).chain(acp) {
+        let Ok(path) = which::which(program) else { continue };
+        let version = version_of(&path).await.unwrap_or_else(|error| {
+            health = Health::Limited;
+            format!("`--version` fails ({error})")
+        });
+        lines.push(format!("{name}: {version}, at {}", path.display()));
+    }
+    let none = "none is installed, and orch's own agent needs none";
+    (health, if lines.is_empty() { none.into() } else { lines.join("\n") })
+}
+
+/// The program gets neither the user's keys nor their home folder.
+async fn version_of(program: &Path) -> io::Result<String> {
+    let (home, mut command) = (tempfile::tempdir()?, Command::new(program));
+    command.arg("--version").env_clear().envs(project::variable("PATH").map(|it| ("PATH", it)));
+    command.env("HOME", home.path()).current_dir(&home).stdin(Stdio::null()).kill_on_drop(true);
+    let output = tokio::time::timeout(VERSION_TIMEOUT, command.output()).await??;
+    match output.status.success() {
+        true => Ok(terminal::headline(&String::from_utf8_lossy(&output.stdout), 80)),
+        false => Err(io::Error::other(output.status.to_string())),
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Instant;
 use clap::Args;
 use jiff::Timestamp;
 use orch_agents::catalog;
+use orch_agents::engine::EngineLadder;
 use orch_agents::guidance::Guidance;
 use orch_agents::model::Model;
 use orch_agents::price::Price;
@@ -236,6 +237,9 @@ fn check_machine(plan: &Plan, client: &MeteredClient) -> Result<(), Error> {
         let cause = |why| Error::new(format!("task `{}` runs commands, but {why}", task.name));
         sandbox_support().map_err(cause)?;
     }
+    for engine in plan.tasks().iter().flat_map(Task::engines).flat_map(EngineLadder::engines) {
+        orch_engine::locate(engine).map_err(Error::new)?;
+    }
     plan.models().try_for_each(|model| client.check(&model.provider).map_err(Error::new))
 }
 
@@ -261,7 +265,8 @@ fn needs_sandbox(task: &Task) -> bool {
         }
         Kind::Run => true,
     };
-    (has_shell || task.verifies()) && !task.sandbox.disabled
+    let has_engine = task.engines().any(EngineLadder::has_engine);
+    (has_shell || has_engine || task.verifies()) && !task.sandbox.disabled
 }
 
 /// The search text for choosing the run's memory notes.

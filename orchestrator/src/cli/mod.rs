@@ -78,7 +78,7 @@ enum Command {
     Clean(clean::CleanArgs),
     /// Review and fix a small sample repository
     Demo(demo::DemoArgs),
-    /// Check git, keys, the sandbox and the disk
+    /// Check git, keys, engines, the sandbox and the disk
     Doctor,
     /// Print the JSON Schema of a workflow, for editors
     Schema,
@@ -107,6 +107,10 @@ struct WorkflowArgs {
     /// The model for tasks and agents that name none, as provider/model
     #[arg(long)]
     model: Option<ModelId>,
+    /// The agent program for tasks and agents that name none: claude-code, codex, orch, or one of
+    /// `engines`
+    #[arg(long, value_name = "NAME")]
+    engine: Option<String>,
     /// The cap for the whole run, in US dollars [default: the workflow's, else 25]
     #[arg(long, value_name = "N", value_parser = dollars)]
     budget_usd: Option<Ticks>,
@@ -129,6 +133,7 @@ impl WorkflowArgs {
         Overrides {
             inputs: self.inputs.clone(),
             model: self.model.clone(),
+            engine: self.engine.clone(),
             budget_usd: self.budget_usd,
             no_budget: self.no_budget,
             concurrency: self.concurrency,

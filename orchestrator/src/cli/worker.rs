@@ -103,6 +103,7 @@ pub(super) async fn worker(place: &Place, args: WorkerArgs) -> Result<Exit, Erro
         name: args.name.map_or_else(default_name, |name| terminal::headline(&name, NAME_CHARS)),
         slots: args.concurrency.unwrap_or_else(cores),
         folder: cache.join("queue"),
+        cache_dir: place.dirs.cache.clone(),
         hidden: secrets.chain([state, cache]).collect(),
         key_variables: [PASSWORD_VARIABLE, TOKEN_VARIABLE].map(str::to_owned).into(),
         say: |news| terminal::note(terminal::sanitize(news)),

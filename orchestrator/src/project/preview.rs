@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
+use orch_agents::engine::EngineLadder;
 use orch_agents::model::{Model, ModelId};
 use orch_agents::money::{Ticks, cost_of};
 use orch_agents::tool::Tier;
@@ -34,6 +35,8 @@ pub(crate) struct TaskPreview {
     pub(crate) agent: Option<String>,
     pub(crate) tier: Option<Tier>,
     pub(crate) models: BTreeSet<ModelId>,
+    /// In the order of its attempts, then its children's. Empty if orch's own agent does it all.
+    pub(crate) engines: IndexSet<String>,
     /// Their ids; `None` if they depend on another task's result.
     pub(crate) items: Option<Vec<String>>,
     /// The cost if every item spends its budget, or all turns of all attempts at a full window.
@@ -96,32 +99,22 @@ impl Preview {
 
 impl TaskPreview {
     fn of(plan: &Plan, task: &Task, scope: &Scope, values: Option<&[Value]>) -> Self {
-        let (kind, agent, tier, turns, helpers) = match &task.kind {
-            Kind::Run => ("run", None, None, None, &[][..]),
+        let (kind, agent, tier, turns) = match &task.kind {
+            Kind::Run => ("run", None, None, None),
             Kind::Merge { resolver, .. } => {
                 let agent = resolver.as_ref().map(|role| &role.agent);
-                (
-                    "merge",
-                    agent,
-                    agent.map(|agent| agent.tier),
-                    None,
-                    resolver.as_deref().map(std::slice::from_ref).unwrap_or_default(),
-                )
+                ("merge", agent, agent.map(|agent| agent.tier), None)
             }
+            // How many children a lead will have cannot be known.
             Kind::Prompt { agent, tier, max_turns, delegates, .. } => {
-                // How many children a lead will have cannot be known.
-                (
-                    "prompt",
-                    Some(agent),
-                    Some(*tier),
-                    delegates.is_empty().then_some(*max_turns),
-                    &delegates[..],
-                )
+                ("prompt", Some(agent), Some(*tier), delegates.is_empty().then_some(*max_turns))
             }
         };
         let fixed = task.fixed_model().into_iter().chain(task.fixed_ladder());
-        let mut models: BTreeSet<_> =
-            fixed.chain(helpers.iter().map(|role| &role.model)).map(|it| it.id.clone()).collect();
+        let mut models: BTreeSet<_> = fixed
+            .chain(task.roles().iter().map(|role| &role.model))
+            .map(|it| it.id.clone())
+            .collect();
         let mut worst_case = |scope: Scope| {
             let (ladder, cap) = terms(plan, task, &scope);
             models.extend(ladder.iter().map(|model| model.id.clone()));
@@ -146,6 +139,7 @@ impl TaskPreview {
             agent: agent.map(|agent| agent.name.clone()),
             tier,
             models,
+            engines: task.engines().flat_map(EngineLadder::names).map(Into::into).collect(),
             items,
             worst_case_usd_ticks: if task.calls_models() {
                 costs.into_iter().sum()

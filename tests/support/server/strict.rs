@@ -84,13 +84,19 @@ impl Request {
                 require(self.header("anthropic-version").is_some(), "the version is missing")?;
                 let sampling = ["temperature", "top_p", "top_k"];
                 require(sampling.iter().all(|key| body[key].is_null()), "sampling is not allowed")?;
+                let thinking = body["thinking"]["budget_tokens"].as_u64();
+                let fits = thinking.is_none_or(|it| (1024..self.output_limit).contains(&it));
+                require(fits, "the budget for thinking is out of range")?;
                 require(body["messages"][0]["role"] == "user", "the user must speak first")
             }
         }
     }
 
     fn read_body(&mut self, body: &Value) -> Checked {
-        for tool in list(&body["tools"]) {
+        for tool in list(&body["tools"]).iter().flat_map(|tool| match tool["type"] == "namespace" {
+            true => list(&tool["tools"]),
+            false => std::slice::from_ref(tool),
+        }) {
             let (spec, schema) = match self.api {
                 Api::Chat => (&tool["function"], "parameters"),
                 Api::Responses => (tool, "parameters"),
@@ -112,6 +118,8 @@ impl Request {
         }
         let last = self.blocks.last_mut().ok_or("there are no messages")?;
         last.marked |= body["cache_control"].is_object();
+        let last = self.blocks.iter().rfind(|block| block.kind != Kind::System);
+        let last = last.ok_or("there are no messages")?;
         let users_turn = matches!(last.kind, Kind::User | Kind::Image | Kind::Result { .. });
         require(users_turn, "the conversation must end with the user or a tool result")
     }
@@ -124,6 +132,9 @@ impl Request {
         require(message["role"].is_null() || !empty || has_calls, "a message has no content")?;
         match (self.api, role) {
             (Api::Chat | Api::Responses, "system" | "developer") => {
+                self.read_content(content, || Kind::System)?;
+            }
+            (Api::Messages, "system") if self.header("anthropic-beta").is_some() => {
                 self.read_content(content, || Kind::System)?;
             }
             (_, "user") => self.read_content(content, || Kind::User)?,

@@ -81,6 +81,8 @@ impl Fixture {
             home: root.join("cache/slot/home"),
             alias: None,
             records_hosts: false,
+            service_port: None,
+            is_read_only: false,
             borrowed_dirs: vec![root.join("checkout/.git/objects")],
             private_dir: root.join("state/session"),
             hidden: ["checkout", "state", "cache"].map(|name| root.join(name)).into(),

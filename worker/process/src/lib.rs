@@ -24,6 +24,7 @@ pub mod shell;
 mod supervisor;
 mod sys;
 mod table;
+mod tail;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -46,6 +47,7 @@ pub use self::probe::sandbox_support;
 pub use self::sandbox::{Kernel, Protection, Unavailable};
 pub use self::session::Pipe;
 pub use self::sys::ignores_hangup;
+pub use self::tail::StderrTail;
 pub use self::tree::stop_leftovers;
 
 /// What the commands of one session may see and do.
@@ -58,7 +60,7 @@ pub struct SandboxConfig {
     /// Where commands see the worktree, whichever slot it is in. They see their home beside it.
     /// It needs [`Protection::has_namespaces`].
     pub alias: Option<PathBuf>,
-    /// Object stores that git must read.
+    /// Further paths to read: git's object stores, and the files of an engine.
     pub borrowed_dirs: Vec<PathBuf>,
     /// This session's own folder. The launcher owns `tmp` below it.
     pub private_dir: PathBuf,
@@ -70,6 +72,10 @@ pub struct SandboxConfig {
     pub sandbox: Sandbox,
     /// Sends even an open network through the proxy, for [`Launcher::hosts_used`].
     pub records_hosts: bool,
+    /// A port of the machine's loopback that commands may reach, whatever `sandbox.network` says.
+    pub service_port: Option<u16>,
+    /// Whether commands may only read the worktree.
+    pub is_read_only: bool,
     /// The task's `env`.
     pub env: BTreeMap<String, String>,
 }
@@ -88,6 +94,8 @@ impl SandboxConfig {
             home: PathBuf::new(),
             alias: None,
             records_hosts: false,
+            service_port: None,
+            is_read_only: false,
             borrowed_dirs: Vec::new(),
             private_dir,
             hidden: Vec::new(),
@@ -103,7 +111,11 @@ impl SandboxConfig {
         self.alias.as_ref().unwrap_or(&self.worktree).clone()
     }
 
-    fn home_inside(&self) -> PathBuf {
+    pub fn temp_dir(&self) -> PathBuf {
+        self.private_dir.join("tmp")
+    }
+
+    pub fn home_inside(&self) -> PathBuf {
         self.alias.as_ref().map_or_else(|| self.home.clone(), |it| it.with_file_name("home"))
     }
 }

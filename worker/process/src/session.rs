@@ -20,7 +20,7 @@ use super::sandbox::{self, Policy, Protection};
 use super::tree::{self, Mark};
 use super::{Doing, Launch, ORIGINAL_OPEN_FILES, SandboxConfig, SpawnError, wire};
 use crate::limits::{Cgroup, DiskUse, Limits, Quota};
-use crate::network::{Egress, Reach};
+use crate::network::{Egress, Reach, bypass_proxy_for_loopback};
 use crate::request::{self, Ending, SpawnRequest};
 
 /// How long a stop may take. Only a process that survives SIGKILL makes it take this long.
@@ -65,7 +65,7 @@ pub(crate) struct Confinement {
 impl Session {
     pub(crate) fn new(host: Host, sandbox_config: SandboxConfig) -> Self {
         Self {
-            temp_dir: sandbox_config.private_dir.join("tmp"),
+            temp_dir: sandbox_config.temp_dir(),
             sandbox_config,
             host,
             setting: OnceLock::new(),
@@ -166,8 +166,11 @@ impl Session {
         };
         let policy =
             sandbox::prepare(protection, reach, config, temp_dir, &host.variables, variables)?;
-        if let Some(egress) = &egress {
-            egress.announce(variables);
+        match (&egress, &config.sandbox.network) {
+            (_, Network::Closed) => {}
+            (Some(egress), _) => egress.announce(variables),
+            (None, _) if config.service_port.is_some() => bypass_proxy_for_loopback(variables),
+            (None, _) => {}
         }
         let disk = Mutex::new(DiskUse::from_now(policy.own_folders()));
         Ok(Confinement { policy, egress, limits: Limits::of(&config.sandbox, temp_dir), disk })

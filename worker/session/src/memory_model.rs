@@ -65,7 +65,7 @@ impl MemoryModel<'_> {
             prefix: None,
         };
         let billed = self.client.ask(self.link, ask, self.cancel, self.cancel).await;
-        let BilledReply { reply: Reply { turn, stop }, settlement, .. } =
+        let BilledReply { reply: Reply { turn, stop, .. }, settlement, .. } =
             billed.map_err(|error| error.into_failure(&self.model.id))?;
         let is_void = matches!(stop, Stop::Refused | Stop::Discard);
         let text = if is_void { String::new() } else { turn.answer().to_owned() };

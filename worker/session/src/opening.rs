@@ -5,7 +5,7 @@ use std::sync::Arc;
 use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::message::ToolSpec;
 use orch_protocol::assignment::Fork;
-use orch_protocol::transcript::{Entry, Inheritance, Part, Role, TaskPrompt};
+use orch_protocol::transcript::{Entry, Inheritance, Part, Role, TaskPrompt, last_conversation};
 
 use super::{Session, lead, memory, own_tools, recovery, storage_failure, submit};
 use crate::context::prompt;
@@ -46,7 +46,7 @@ impl Session<'_> {
         let shared_prompt =
             prompt::shared_prompt(spec, self.tools(), self.output.is_some(), self.masker);
         let rules =
-            spec.guidance.rules_for(&spec.focus).map(|file| prompt::rules(file, self.masker));
+            spec.guidance.rules_for(&spec.focus).map(|file| Part::of_rules(file, self.masker));
         let rules = rules.collect();
         let task_prompt =
             TaskPrompt { rules, ..self.task_prompt(&spec.prompt, "the workflow's prompt").await? };
@@ -94,11 +94,6 @@ impl Session<'_> {
         let task = Part { role: Role::Task, source: source.into(), text };
         Ok(TaskPrompt { rules: Vec::new(), task, whole })
     }
-}
-
-fn last_conversation(entries: &[Entry]) -> &[Entry] {
-    let restart = entries.iter().rposition(|entry| matches!(entry, Entry::Restarted { .. }));
-    &entries[restart.unwrap_or(0)..]
 }
 
 /// The entries of the forked session that determine what its model saw.

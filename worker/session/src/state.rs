@@ -12,7 +12,7 @@ use orch_protocol::frame::frame;
 use orch_protocol::outcome::Conclusion;
 use orch_protocol::transcript::{
     Answer, Attempt, Effect, Entry, Inheritance, Part, Pass, Reply, Results, Role, SharedPrompt,
-    Submission, Tally, TaskPrompt, Topic,
+    Tally, TaskPrompt, Topic,
 };
 
 use super::loop_guard::{BadReply, LoopGuard};
@@ -161,7 +161,11 @@ impl State {
             }
             Entry::Released => self.is_released = true,
             Entry::Noted { .. } => self.compacting.is_noted = true,
-            Entry::Step { .. } | Entry::CommandStarted { .. } | Entry::CommandEnded { .. } => {}
+            Entry::EngineStarted(_)
+            | Entry::Submitted(_)
+            | Entry::Step { .. }
+            | Entry::CommandStarted { .. }
+            | Entry::CommandEnded { .. } => {}
         }
     }
 
@@ -342,7 +346,9 @@ impl State {
                     self.facts.skills.retain(|skill| skill.name != *name);
                     self.facts.skills.push(LoadedSkill { name: name.clone(), turn, text });
                 }
-                Effect::Submitted(submission) => self.ending = Some(conclude(submission.clone())),
+                Effect::Submitted(submission) => {
+                    self.ending = Some(Conclusion::from(submission.clone()))
+                }
                 Effect::Ungrounded => self.loop_guard.was_sent_ungrounded = true,
                 Effect::Children(children) => self.facts.note_children(children),
                 Effect::Applied { child, commit } => {
@@ -388,15 +394,4 @@ impl State {
         }
         self.view.push_reminder(topic, text);
     }
-}
-
-fn conclude(Submission { summary, output, blocked, .. }: Submission) -> Conclusion {
-    let failure = blocked.then(|| {
-        Failure::new(
-            FailureKind::Blocked,
-            format!("the agent is blocked: {}", abridge(&summary, 500)),
-        )
-    });
-    let output = Some(output).filter(|output| !output.is_null());
-    Conclusion { failure, summary: Some(summary), output, ..Conclusion::default() }
 }

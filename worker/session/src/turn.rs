@@ -1,13 +1,10 @@
 //! One turn: a request to the model, and its reply.
 
 use orch_agents::failure::Failure;
-use orch_agents::message::AssistantTurn;
 use orch_agents::provider::Api;
-use orch_base::secrets::Masker;
-use orch_protocol::transcript::{Count, Entry, Reply};
+use orch_protocol::transcript::{Count, Entry, Reply, mask_turn};
 use orch_providers::metered::{BilledReply, CallError, ModelCall, TokenEstimate};
 use orch_providers::{Prepared, Purpose, Request};
-use serde_json::Value;
 
 use super::Session;
 use crate::context::meter::request_size;
@@ -87,33 +84,4 @@ impl Session<'_> {
         let prompt_tokens = state.meter.read(request_size(&prepared));
         Ok((prepared, prompt_tokens))
     }
-}
-
-/// Returns the indices of the calls that it masked. A native turn cannot be edited, so one that
-/// holds a secret is dropped.
-fn mask_turn(turn: &mut AssistantTurn, masker: &Masker) -> Vec<usize> {
-    let mut masked_calls = Vec::new();
-    for (index, call) in turn.calls.iter_mut().enumerate() {
-        let masked = match serde_json::from_str(&call.arguments) {
-            Ok(arguments) => masked_json(&arguments, masker).map(|masked| masked.to_string()),
-            Err(_) => Some(masker.mask(&call.arguments).into_owned()),
-        };
-        if let Some(masked) = masked.filter(|masked| *masked != call.arguments) {
-            call.arguments = masked;
-            masked_calls.push(index);
-        }
-    }
-    let has_secret = masker.holds_secret(&turn.text) || !masked_calls.is_empty();
-    turn.native.take_if(|native| has_secret || masked_json(&native.wire, masker).is_some());
-    if has_secret {
-        turn.text = masker.mask(&turn.text).into_owned();
-    }
-    masked_calls
-}
-
-/// `None` if there is nothing to mask.
-fn masked_json(value: &Value, masker: &Masker) -> Option<Value> {
-    let mut masked = value.clone();
-    masker.mask_json(&mut masked);
-    (masked != *value).then_some(masked)
 }

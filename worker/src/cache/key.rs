@@ -34,6 +34,8 @@ fn session(spec: &SessionSpec) -> Value {
         memory,
         // A session that has used any of these is not stored.
         ladder: _,
+        engines: _,
+        side_models: _,
         delegates: _,
         follow_ups: _,
         fork: _,

@@ -44,6 +44,7 @@ pub fn applies(assignment: &Assignment, spec: &SessionSpec) -> bool {
         && spec.delegates.is_empty()
         && spec.follow_ups.is_empty()
         && spec.fork.is_none()
+        && !spec.engines.has_engine()
         && assignment.checks.verify.is_empty()
         && !assignment.hooks.iter().any(|hook| can_alter(hook.event))
 }

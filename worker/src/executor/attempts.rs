@@ -52,9 +52,9 @@ impl Attempt<'_> {
         &mut self,
         Failed { cause, is_checked }: Failed,
     ) -> Result<(), Failure> {
-        let (assignment, models) = (self.task.assignment, self.runner.model_ids());
+        let (assignment, rungs) = (self.task.assignment, self.runner.rungs());
         let mut snapshot = self.worktree.current_snapshot().await?;
-        let state = AttemptState::of(&models, self.history);
+        let state = AttemptState::of(&rungs, self.history);
         let next = state.after(&cause, snapshot.as_ref(), assignment.checks.attempts);
         let CheckFailure { failure, feedback } = cause;
         let mut restart = None;
@@ -70,7 +70,7 @@ impl Attempt<'_> {
                     "An earlier attempt at this task failed, and its changes were discarded. \
                      What it was told:\n\n{feedback}"
                 );
-                restart = Some(Entry::Restarted { model: models[rung].clone(), told, start: None });
+                restart = Some(rungs[rung].restart(told));
             }
             Next::Retry if self.runner.is_agent() => {}
             Next::Retry => snapshot = Some(assignment.start.clone()),

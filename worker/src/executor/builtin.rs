@@ -26,13 +26,7 @@ pub(super) async fn run(
     history: &mut Vec<Entry>,
 ) -> Result<Conclusion, Failure> {
     let shell = spec.tier.allows(Group::Shell).then(|| {
-        // A fresh conversation must not inherit a directory or variables.
-        let is_restart = |entry: &&Entry| matches!(entry, Entry::Restarted { .. });
-        let name = match history.iter().filter(is_restart).count() {
-            0 => "shell".to_owned(),
-            restarts => format!("shell-{restarts}-{}", start.short()),
-        };
-        let state_dir = task.worker.session_dir(task.assignment).join(name);
+        let state_dir = task.conversation_dir("shell", history, start);
         let launcher = Launcher::new(task.sandbox_config(worktree));
         Shell::new(launcher, task.outputs.clone(), state_dir)
     });

@@ -1,9 +1,8 @@
 //! A `run` task: one command, recorded before it starts and after it ends.
 
 use orch_agents::failure::{Failure, FailureKind};
-use orch_agents::network::Network;
 use orch_agents::permission::Permissions;
-use orch_agents::settings::{OutputSpec, Sandbox};
+use orch_agents::settings::OutputSpec;
 use orch_base::secrets::Masker;
 use orch_git::pool::{Touched, Worktree};
 use orch_process::shell::run_script;
@@ -25,7 +24,7 @@ pub(super) async fn run(
     let TaskContext { assignment, outputs, cancel, .. } = task;
     match history.iter().rfind(|entry| !matches!(entry, Entry::Step { .. })) {
         Some(Entry::CommandEnded { conclusion, .. }) => return Ok(conclusion.clone()),
-        Some(Entry::CommandStarted { .. }) if reaches_outside(&assignment.sandbox) => {
+        Some(Entry::CommandStarted { .. }) if assignment.sandbox.reaches_outside() => {
             let message = "the command was interrupted, and may have had effects outside its \
                            worktree; check, then run it again with `orch resume --retry-failed`";
             return Err(Failure::new(FailureKind::OutcomeUnknown, message));
@@ -72,11 +71,6 @@ pub(super) async fn run(
     let ended = Entry::CommandEnded { shown: ran.shown, snapshot, conclusion: conclusion.clone() };
     task.record(history, vec![ended]).await?;
     Ok(conclusion)
-}
-
-/// Whether a command can have effects that resetting its worktree does not undo.
-fn reaches_outside(sandbox: &Sandbox) -> bool {
-    sandbox.disabled || sandbox.network != Network::Closed || !sandbox.writable.is_empty()
 }
 
 fn parse(spec: &OutputSpec, stdout: &str, masker: &Masker) -> Result<Value, String> {

@@ -1,9 +1,10 @@
 //! What every kind of work uses: worktrees, the sandbox, hooks and the transcript.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use orch_agents::failure::{Failure, FailureKind};
-use orch_agents::hook::HookEvent;
+use orch_agents::settings::Workspace;
 use orch_agents::tool::{Group, Tier};
 use orch_base::git::CommitId;
 use orch_base::secrets::Masker;
@@ -11,7 +12,7 @@ use orch_git::Repository;
 use orch_git::pool::{Confinement, Lease, WorkspaceSpec, Worktree, WorktreeUse};
 use orch_process::output::Outputs;
 use orch_process::{Protection, SandboxConfig, sandbox_support};
-use orch_protocol::assignment::Assignment;
+use orch_protocol::assignment::{Assignment, SessionSpec};
 use orch_protocol::link::{Link, Record};
 use orch_protocol::transcript::Entry;
 use orch_tools::hooks;
@@ -68,14 +69,30 @@ impl<'a> TaskContext<'a> {
         Ok(())
     }
 
-    /// A worktree for an agent of this tier, with its setup done. Release it afterwards.
+    /// A folder of the session's that a fresh conversation does not inherit.
+    pub(super) fn conversation_dir(
+        &self,
+        name: &str,
+        history: &[Entry],
+        start: &CommitId,
+    ) -> PathBuf {
+        let is_restart = |entry: &&Entry| matches!(entry, Entry::Restarted { .. });
+        self.worker.session_dir(self.assignment).join(
+            match history.iter().filter(is_restart).count() {
+                0 => name.to_owned(),
+                restarts => format!("{name}-{restarts}-{}", start.short()),
+            },
+        )
+    }
+
+    /// A worktree for this agent, with its setup done. Release it afterwards.
     pub(crate) async fn worktree(
         &self,
-        tier: Tier,
+        spec: &SessionSpec,
         start: &CommitId,
         resume_from: Option<&CommitId>,
     ) -> Result<Worktree, Failure> {
-        let usage = tier.allows(Group::Shell).then_some(WorktreeUse::Commands);
+        let usage = spec.starts_programs().then_some(WorktreeUse::Commands);
         let mut worktree = self.exclusive(start, resume_from, usage).await?;
         match self.prepare(&mut worktree).await {
             Ok(()) => Ok(worktree),
@@ -90,7 +107,7 @@ impl<'a> TaskContext<'a> {
     pub(super) async fn lease(&self, resume_from: Option<&CommitId>) -> Result<Worktree, Failure> {
         let Assignment { start, work, checks, .. } = self.assignment;
         let usage = match work.tier() {
-            tier if tier.allows(Group::Shell) => Some(WorktreeUse::Commands),
+            _ if work.starts_programs() => Some(WorktreeUse::Commands),
             _ if !checks.verify.is_empty() => Some(WorktreeUse::Checks),
             // Readers share their files, which a hook could write to.
             Tier::ReadOnly if !self.has_session_hooks() => {
@@ -103,11 +120,7 @@ impl<'a> TaskContext<'a> {
     }
 
     pub(super) fn has_session_hooks(&self) -> bool {
-        use HookEvent::{RunEnd, RunStart, SubagentStart, SubagentStop, TaskEnd, TaskStart};
-        let is_outside = |event| {
-            matches!(event, RunStart | RunEnd | TaskStart | TaskEnd | SubagentStart | SubagentStop)
-        };
-        self.assignment.hooks.iter().any(|hook| !is_outside(hook.event))
+        self.assignment.hooks.iter().any(|hook| hook.event.is_in_session())
     }
 
     pub(super) async fn exclusive(
@@ -116,7 +129,11 @@ impl<'a> TaskContext<'a> {
         resume_from: Option<&CommitId>,
         usage: Option<WorktreeUse>,
     ) -> Result<Worktree, Failure> {
-        let Assignment { run_id, session_id, workspace, sandbox, .. } = self.assignment;
+        let Assignment { run_id, session_id, workspace, sandbox, work, checks, .. } =
+            self.assignment;
+        // An engine alone is no reason to run the setup.
+        let needs_setup = work.tier().allows(Group::Shell) || !checks.verify.is_empty();
+        let workspace = if needs_setup { workspace } else { &Workspace::default() };
         let run = (run_id.as_str(), &self.worker.base);
         let spec = usage
             .map(|usage| WorkspaceSpec::new(run, workspace, sandbox, self.confinement(), usage));
@@ -168,6 +185,8 @@ impl<'a> TaskContext<'a> {
             home: worktree.home().into(),
             alias: worktree.alias().map(Into::into),
             records_hosts: false,
+            service_port: None,
+            is_read_only: false,
             borrowed_dirs: worktree.borrowed_dirs().into(),
             private_dir: config.temp_dir.join(session_id),
             hidden: config.hidden.clone(),

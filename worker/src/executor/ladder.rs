@@ -23,11 +23,26 @@ static NOISE: LazyLock<[Regex; 5]> = LazyLock::new(|| {
     .map(|kind| Regex::new(kind).expect("the pattern is a valid constant"))
 });
 
-/// A task's progress through its attempts and its ladder of models.
+/// Who makes an attempt.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Rung<'a> {
+    pub model: &'a ModelId,
+    /// `None` for orch's own agent.
+    pub engine: Option<&'a str>,
+}
+
+impl Rung<'_> {
+    pub(super) fn restart(self, told: String) -> Entry {
+        let (model, engine) = (self.model.clone(), self.engine.map(Into::into));
+        Entry::Restarted { model, engine, told, start: None }
+    }
+}
+
+/// A task's progress through its attempts and its ladder.
 pub(super) struct AttemptState<'a> {
     /// One for each attempt, and the last repeats. A command has none.
-    models: &'a [&'a ModelId],
-    /// The place in `models` of the attempt under way.
+    rungs: &'a [Rung<'a>],
+    /// The place in `rungs` of the attempt under way.
     pub rung: usize,
     /// The attempts before it.
     pub failed: u32,
@@ -39,7 +54,7 @@ pub(super) struct AttemptState<'a> {
 pub(super) enum Next {
     /// The same conversation goes on; a command runs again.
     Retry,
-    /// A fresh conversation begins, with the model at this rung.
+    /// A fresh conversation begins, at this rung.
     Restart(usize),
     OutOfAttempts,
     /// Attempts are left, but they would only fail in the same way.
@@ -47,8 +62,8 @@ pub(super) enum Next {
 }
 
 impl<'a> AttemptState<'a> {
-    pub(super) fn of(models: &'a [&'a ModelId], history: &[Entry]) -> Self {
-        let mut state = Self { models, rung: 0, failed: 0, last: None };
+    pub(super) fn of(rungs: &'a [Rung<'a>], history: &[Entry]) -> Self {
+        let mut state = Self { rungs, rung: 0, failed: 0, last: None };
         for entry in history {
             match entry {
                 Entry::AttemptFailed { failure, feedback, snapshot } => {
@@ -56,8 +71,9 @@ impl<'a> AttemptState<'a> {
                     state.rung = state.next_rung();
                     state.last = Some(signature(failure.kind, feedback, snapshot.as_ref()));
                 }
-                Entry::Restarted { model, .. } => {
-                    let ahead = models.iter().skip(state.rung).position(|id| *id == model);
+                Entry::Restarted { model, engine, .. } => {
+                    let restarted = Rung { model, engine: engine.as_deref() };
+                    let ahead = rungs.iter().skip(state.rung).position(|rung| *rung == restarted);
                     state.rung += ahead.unwrap_or(0);
                     state.last = None;
                 }
@@ -77,12 +93,12 @@ impl<'a> AttemptState<'a> {
             return Next::OutOfAttempts;
         }
         // A command is retried even after the same failure, since it may be flaky.
-        let Some(model) = self.models.get(self.rung) else { return Next::Retry };
+        let Some(current) = self.rungs.get(self.rung) else { return Next::Retry };
         let (kind, next) = (failed_check.failure.kind, self.next_rung());
         if self.last == Some(signature(kind, &failed_check.feedback, snapshot)) {
-            let other = (next..self.models.len()).find(|rung| self.models[*rung] != *model);
+            let other = (next..self.rungs.len()).find(|rung| self.rungs[*rung] != *current);
             other.map_or(Next::Futile, Next::Restart)
-        } else if self.models[next] != *model || kind == FailureKind::Context {
+        } else if self.rungs[next] != *current || kind == FailureKind::Context {
             Next::Restart(next)
         } else {
             Next::Retry
@@ -90,7 +106,7 @@ impl<'a> AttemptState<'a> {
     }
 
     fn next_rung(&self) -> usize {
-        (self.rung + 1).min(self.models.len().saturating_sub(1))
+        (self.rung + 1).min(self.rungs.len().saturating_sub(1))
     }
 }
 
@@ -125,11 +141,11 @@ mod tests {
     fn climb(ladder: &str, attempts: u32, outputs: &[&str]) -> String {
         let id = |name: char| format!("p/{name}").parse::<ModelId>().unwrap();
         let ids: Vec<_> = ladder.chars().map(id).collect();
-        let models: Vec<_> = ids.iter().collect();
+        let rungs: Vec<_> = ids.iter().map(|model| Rung { model, engine: None }).collect();
         let (mut history, mut story) = (Vec::new(), String::new());
         for output in outputs {
-            let state = AttemptState::of(&models, &history);
-            story += models[state.rung].name();
+            let state = AttemptState::of(&rungs, &history);
+            story += rungs[state.rung].model.name();
             let failure = Failure::new(FailureKind::Verify, "red");
             let failed_check =
                 CheckFailure { failure: failure.clone(), feedback: (*output).to_owned() };
@@ -143,8 +159,7 @@ mod tests {
                 Next::Retry => {}
                 Next::Restart(rung) => {
                     story.push('|');
-                    let model = ids[rung].clone();
-                    history.push(Entry::Restarted { model, told: String::new(), start: None });
+                    history.push(rungs[rung].restart(String::new()));
                 }
                 end => return format!("{story} {end:?}"),
             }

@@ -7,7 +7,7 @@ use orch_base::git::CommitId;
 use orch_protocol::assignment::SessionSpec;
 use orch_protocol::transcript::{self, Entry};
 
-use super::builtin;
+use super::runner::run_agent;
 use crate::executor::TaskContext;
 use crate::merge::{Case, MergeBackend, Verdict};
 
@@ -30,10 +30,17 @@ impl MergeBackend for TaskContext<'_> {
     ) -> Result<CommitId, Failure> {
         // As in a merge by hand, the item and its markers are uncommitted changes.
         let files = transcript::last_snapshot(conversation).unwrap_or(marked);
-        let mut worktree = self.worktree(spec.tier, onto, Some(files)).await?;
+        let mut worktree = self.worktree(spec, onto, Some(files)).await?;
         let resolved = async {
-            let conclusion =
-                builtin::run(self, spec, None, onto, &mut worktree, conversation).await?;
+            let conclusion = run_agent(
+                self,
+                (spec.engines.at(0), spec),
+                None,
+                onto,
+                &mut worktree,
+                conversation,
+            )
+            .await?;
             conclusion.failure.map_or(Ok(()), Err)?;
             let change = worktree.commit("Resolve conflicts").await?;
             self.check_secrets(&worktree.omissions()).map_or(Ok(()), |it| Err(it.failure))?;

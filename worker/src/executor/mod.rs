@@ -9,6 +9,7 @@ mod checks;
 mod command;
 mod commit;
 mod context;
+mod engine;
 mod item;
 mod ladder;
 mod lifecycle_hooks;
@@ -24,7 +25,6 @@ use std::path::PathBuf;
 
 use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::network::HostRule;
-use orch_agents::tool::Group;
 use orch_base::git::CommitId;
 use orch_base::secrets::{Masker, secrets_in};
 use orch_git::pool::Pool;
@@ -114,7 +114,7 @@ impl Worker {
     ) -> Outcome {
         let mut history = std::mem::take(&mut assignment.history);
         let Assignment { session_id, work, checks, .. } = &assignment;
-        if !history.is_empty() && (work.tier().allows(Group::Shell) || !checks.verify.is_empty()) {
+        if !history.is_empty() && (work.starts_programs() || !checks.verify.is_empty()) {
             orch_process::stop_leftovers(session_id).await;
         }
         let cancel = cancel.child_token();
@@ -174,11 +174,11 @@ async fn perform(task: &TaskContext<'_>, history: &mut Vec<Entry>) -> Result<Out
             return Ok(Outcome { conclusion, ..Outcome::default() });
         }
         (Work::Command(script), _) => Runner::Command(script),
-        (Work::Session(spec), None) => Runner::BuiltIn(spec),
+        (Work::Session(spec), None) => Runner::Agent(spec),
         (Work::Session(spec), Some(briefing)) => {
             let prompt = format!("{}\n\nA hook adds:\n{briefing}", spec.prompt);
             briefed = Box::new(SessionSpec { prompt, cached: None, ..SessionSpec::clone(spec) });
-            Runner::BuiltIn(&briefed)
+            Runner::Agent(&briefed)
         }
     };
     item::run(task, runner, history).await

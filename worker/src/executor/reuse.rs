@@ -32,7 +32,7 @@ pub(super) struct Hit {
 
 fn cacheable<'a>(task: &TaskContext<'_>, runner: Runner<'a>) -> Option<&'a SessionSpec> {
     match runner {
-        Runner::BuiltIn(spec) => cache::applies(task.assignment, spec).then_some(spec),
+        Runner::Agent(spec) => cache::applies(task.assignment, spec).then_some(spec),
         Runner::Command(_) => None,
     }
 }

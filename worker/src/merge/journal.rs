@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 
 use orch_agents::failure::{Failure, FailureKind};
-use orch_agents::model::ModelId;
 use orch_base::git::CommitId;
+use orch_protocol::assignment::SessionSpec;
 use orch_protocol::link::{Link, Record};
 use orch_protocol::merge::STEP_NAME;
 use orch_protocol::outcome::Activity;
@@ -98,12 +98,13 @@ impl<'a> Journal<'a> {
     pub(super) async fn open(
         &mut self,
         case: &Case,
-        model: &ModelId,
+        resolver: &SessionSpec,
         text: String,
     ) -> Result<&mut Vec<Entry>, Failure> {
         let restart =
             self.conversations.iter().all(|it| it.case != *case).then(|| Entry::Restarted {
-                model: model.clone(),
+                model: resolver.model.id.clone(),
+                engine: resolver.engines.at(0).map(|engine| engine.name.clone()),
                 told: String::new(),
                 start: Some(case.marked.clone()),
             });

@@ -133,7 +133,7 @@ impl<W: MergeBackend> Queue<'_, W> {
             focus: conflicts.iter().map(|it| it.path.to_string_lossy().into_owned()).collect(),
             ..resolver.clone()
         };
-        let conversation = self.journal.open(&case, &resolver.model.id, text).await?;
+        let conversation = self.journal.open(&case, resolver, text).await?;
         let resolution = match self.backend.resolve(&spec, &case, conversation).await {
             Ok(commit) => {
                 match conflicted_item.objection(self.repository, &case.marked, &commit).await? {
@@ -163,13 +163,14 @@ impl<W: MergeBackend> Queue<'_, W> {
 /// Whether the failure is this conversation's own, and not the run's or the machine's.
 fn is_final(kind: FailureKind) -> bool {
     use FailureKind::{
-        BadReply, Blocked, Context, Hook, InvalidOutput, MaxTurns, ModelRefused, Provider, Setup,
-        Stuck,
+        BadReply, Blocked, Context, Engine, Hook, InvalidOutput, MaxTurns, ModelRefused, Provider,
+        Setup, Stuck,
     };
     [
         BadReply,
         Blocked,
         Context,
+        Engine,
         Hook,
         InvalidOutput,
         MaxTurns,

@@ -20,7 +20,7 @@ const MAX_DEPTH: usize = 48;
 /// Keywords that hold schemas by name. They move to the root, where providers look for them.
 const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
 
-fn of(output: &OutputSpec) -> Cow<'_, Value> {
+pub fn of(output: &OutputSpec) -> Cow<'_, Value> {
     match output {
         OutputSpec::Schema(schema) => Cow::Borrowed(schema),
         OutputSpec::Findings => Cow::Owned(findings::schema()),

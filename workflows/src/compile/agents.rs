@@ -34,6 +34,7 @@ const UNSUPPORTED_KEYS: &[&str] =
 pub(super) struct Definition {
     pub(super) agent: Arc<Agent>,
     pub(super) model: Option<ModelChoice>,
+    pub(super) engine: Option<Node>,
     /// From patterns in its lists of tools.
     pub(super) rules: Permissions,
 }
@@ -74,6 +75,7 @@ impl Agents {
             let definition = Some(Definition {
                 agent: agent.into(),
                 model: None,
+                engine: None,
                 rules: Permissions::default(),
             });
             agents.entry(name).or_insert(Candidate { definition, ..Candidate::default() });
@@ -197,6 +199,7 @@ fn define(name: &str, fields: Fields<'_>, prompt: &str, report: &mut Diagnostics
     Definition {
         agent: agent.into(),
         model: fields.read("model", report, ModelChoice::of_agent).flatten(),
+        engine: fields.get("engine").cloned(),
         rules: Permissions { allow: rules(&granted.unwrap_or_default()), deny: rules(&denied) },
     }
 }

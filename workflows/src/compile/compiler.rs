@@ -6,6 +6,7 @@ use orch_agents::tool::Tier;
 
 use crate::compile::Host;
 use crate::compile::agents::Agents;
+use crate::compile::engines::Engines;
 use crate::compile::graph::Graph;
 use crate::compile::inputs::Inputs;
 use crate::compile::model_choice::Models;
@@ -16,6 +17,7 @@ pub(super) struct Compiler<'a, 'host> {
     pub(super) graph: &'a Graph<'a>,
     pub(super) inputs: &'a Inputs,
     pub(super) agents: Agents,
+    pub(super) engines: Engines,
     pub(super) models: &'a mut Models,
     pub(super) sandbox: Sandbox,
     pub(super) permissions: Permissions,

@@ -220,12 +220,12 @@ fn server(
     Some(McpServer { name: name.to_string(), transport, tier, untrusted_checkout: None })
 }
 
-fn variable(Entry { name, key, value }: &Entry) -> Read<(String, String)> {
+pub(super) fn variable(Entry { name, key, value }: &Entry) -> Read<(String, String)> {
     Ok((settings::variable_name(name, key)?, literal(value)?))
 }
 
 /// Text without templates, kept exactly, even if it is empty.
-fn literal(node: &Node) -> Read<String> {
+pub(super) fn literal(node: &Node) -> Read<String> {
     let text = node.text()?;
     if !text.trim().is_empty() {
         node.word()?;

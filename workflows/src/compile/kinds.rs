@@ -1,6 +1,7 @@
 //! Compiles what differs between prompt, command and merge tasks: keys, agents, models and tiers.
 
 use orch_agents::agent::Agent;
+use orch_agents::engine::EngineLadder;
 use orch_agents::model::Model;
 use orch_agents::permission::Permissions;
 use orch_agents::tool::{Group, Tier};
@@ -23,7 +24,7 @@ const MERGE_KEYS: &[&str] = &["branch", "resolve", "verify_each", "group_by", "b
 /// For a task's own agent.
 const PROMPT_KEYS: &[&str] = &["agent", "tier", "fork", "delegates", "cache"];
 /// For any agent, a merge's resolver included.
-const AGENT_KEYS: &[&str] = &["model", "effort", "max_turns", "budget", "permissions"];
+const AGENT_KEYS: &[&str] = &["model", "engine", "effort", "max_turns", "budget", "permissions"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Action {
@@ -63,7 +64,7 @@ pub(super) struct Work {
     /// `None` if an error was reported.
     pub(super) kind: Option<Kind>,
     pub(super) models: Ladder,
-    /// How many models it lists.
+    /// How many models or engines it lists.
     pub(super) model_count: usize,
     pub(super) permissions: Permissions,
 }
@@ -116,7 +117,9 @@ impl Compiler<'_, '_> {
         let max_turns = fields.read("max_turns", report, Node::count);
         let tier = fields.read("tier", report, |node| narrower_tier(node, definition.as_ref()));
         let model_choices = self.model_choices(task, definition.as_ref(), templates);
-        work.model_count = model_choices.len();
+        let of_agent = definition.as_ref().and_then(|it| it.engine.as_ref());
+        let engines = self.engines.ladder(fields.get("engine"), of_agent, self.report);
+        work.model_count = model_choices.len().max(engines.rungs());
         work.models = self.ladder(task, &model_choices);
 
         let Definition { agent, rules, .. } = definition?;
@@ -130,7 +133,8 @@ impl Compiler<'_, '_> {
         self.check_results(task, tier);
         Some(Kind::Prompt {
             delegates: self.delegates(task, tier, &model_choices[0], &work.permissions),
-            cache: self.cache(task, tier),
+            cache: self.cache(task, tier, &engines),
+            engines,
             effort: effort.or(agent.effort),
             max_turns: max_turns.or(agent.max_turns).unwrap_or(DEFAULT_MAX_TURNS),
             agent,
@@ -192,10 +196,13 @@ impl Compiler<'_, '_> {
         self.limit_verify(task);
     }
 
-    fn cache(&mut self, task: Subject<'_>, tier: Tier) -> bool {
+    fn cache(&mut self, task: Subject<'_>, tier: Tier, engines: &EngineLadder) -> bool {
         let is_lead = task.fields.get("delegates").is_some_and(|it| !it.one_or_many().is_empty());
         let obstacle = if tier != Tier::ReadOnly {
             Some(format!("has the tier `{tier}`"))
+        } else if engines.has_engine() {
+            // Orch does not see what an engine reads.
+            Some("uses an engine".into())
         } else if is_lead {
             Some("has `delegates`".into())
         } else if task.raw_task.is_forked {
@@ -248,7 +255,7 @@ impl Compiler<'_, '_> {
     fn role(
         &mut self,
         task: Subject<'_>,
-        Definition { agent, rules, .. }: Definition,
+        Definition { agent, rules, engine, .. }: Definition,
         wanted: Option<ModelChoice>,
         permissions: &Permissions,
         span: &Span,
@@ -257,6 +264,7 @@ impl Compiler<'_, '_> {
         let mut permissions = permissions.clone();
         narrow(&mut permissions, rules, span, self.report);
         Some(Role {
+            engines: self.engines.ladder(None, engine.as_ref(), self.report),
             model: fixed(self.models.grant(
                 wanted,
                 task.is_used(),
@@ -336,7 +344,9 @@ impl Compiler<'_, '_> {
             );
         }
         let wanted = wanted.or_else(|| definition.model.clone());
-        let role = self.role(task, definition, wanted, permissions, &node.span)?;
+        let engine = fields.get("engine").cloned().or(definition.engine);
+        let role =
+            self.role(task, Definition { engine, ..definition }, wanted, permissions, &node.span)?;
         Some(Role {
             effort: effort.or(role.effort),
             max_turns: max_turns.unwrap_or(role.max_turns),

@@ -6,6 +6,8 @@
 mod agent_tools;
 mod agents;
 mod compiler;
+mod engine_limits;
+mod engines;
 mod extensions;
 mod for_each;
 mod graph;
@@ -34,6 +36,7 @@ use orch_agents::tool::Tier;
 use serde::{Deserialize, Serialize};
 
 use self::agents::Agents;
+use self::engines::Engines;
 use self::graph::Graph;
 use self::inputs::Inputs;
 use self::model_choice::{ModelChoice, Models};
@@ -64,6 +67,7 @@ pub struct Sources {
 pub struct Overrides {
     pub inputs: Vec<(String, String)>,
     pub model: Option<ModelId>,
+    pub engine: Option<String>,
     pub budget_usd: Option<Ticks>,
     /// Like `budget: none`. `budget_usd` still applies.
     pub no_budget: bool,
@@ -164,6 +168,7 @@ fn read(
     }
     let mut compiler = Compiler {
         agents: Agents::read(top, &sources.agent_files, report),
+        engines: Engines::read(user, top, overrides.engine.as_deref(), report),
         sandbox: settings::sandbox(top, Default::default(), report),
         permissions: settings::permissions(top, Default::default(), report),
         max_tier: overrides.max_tier,
@@ -190,7 +195,8 @@ fn read(
     let setup_limit = overrides.max_tier.filter(|_| !tasks.iter().all(only_reads));
     let file_name = Path::new(&sources.workflow.path).file_stem().unwrap_or_default();
     let concurrency = top.read("concurrency", report, Node::count);
-    Some(Plan {
+    let plan = Plan {
+        side_models: models.side_models().into(),
         name: top
             .read("name", report, Node::string)
             .unwrap_or_else(|| file_name.to_string_lossy().into()),
@@ -211,7 +217,9 @@ fn read(
         default_cap,
         context,
         tasks,
-    })
+    };
+    engine_limits::check(&plan, top, &graph, overrides.max_tier, report);
+    Some(plan)
 }
 
 fn document(file: &SourceFile, report: &mut Diagnostics) -> Option<Node> {

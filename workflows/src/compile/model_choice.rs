@@ -160,6 +160,12 @@ impl Models {
         self.default = flag.into_iter().chain(stated.into_iter().flatten()).next();
     }
 
+    pub(super) fn side_models(&self) -> Vec<Model> {
+        let is_in_use = |id: &&ModelId| self.in_use.keys().any(|it| it.provider() == id.provider());
+        let listed = self.registry.listings.keys().filter(is_in_use);
+        listed.filter_map(|id| self.registry.usable(id, true).ok()).collect()
+    }
+
     pub(super) fn expect_gaps(&mut self) {
         self.has_gaps = true;
     }

@@ -302,9 +302,8 @@ fn attempts(
     let stated: Option<u32> = fields.read("attempts", report, Node::count);
     if let Some(node) = fields.get("attempts").filter(|_| stated.is_some_and(|it| it < model_count))
     {
-        let warning =
-            node.span.warning(format!("{model_count} models make {model_count} attempts"));
-        report.push(warning.hint("raise `attempts`, or list fewer models"));
+        let warning = node.span.warning(format!("its ladder makes {model_count} attempts"));
+        report.push(warning.hint("raise `attempts`, or list fewer models or engines"));
     }
     stated.unwrap_or(if verifies { ATTEMPTS_WITH_VERIFY } else { 1 }).max(model_count)
 }

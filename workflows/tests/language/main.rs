@@ -4,6 +4,7 @@
 mod agents;
 mod budgets;
 mod commands;
+mod engines;
 mod files;
 mod guidance;
 mod mistakes;

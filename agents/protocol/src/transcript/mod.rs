@@ -9,6 +9,7 @@ mod prompt;
 mod render;
 mod turn;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use orch_agents::failure::Failure;
@@ -24,7 +25,7 @@ pub use self::compaction::{
 pub use self::prompt::{MEMORY_CAVEAT, Part, Role, SharedPrompt, TaskPrompt};
 pub use self::render::{render, render_compactions, render_prompt};
 pub use self::turn::{
-    Answer, Child, Count, Effect, Reply, Results, Size, Submission, Todo, TodoStatus,
+    Answer, Child, Count, Effect, Reply, Results, Size, Submission, Todo, TodoStatus, mask_turn,
 };
 use crate::outcome::{Activity, Conclusion};
 
@@ -73,6 +74,11 @@ pub enum Entry {
         notes: Vec<String>,
     },
 
+    /// An engine has begun a conversation, or has taken one up again.
+    EngineStarted(EngineConversation),
+    /// An engine's last message was accepted as its result.
+    Submitted(Submission),
+
     /// An attempt failed its checks. The conversation continues with `feedback`. Its count of bad
     /// replies is reset, and so is its count of turns if it ran out of them.
     AttemptFailed {
@@ -84,6 +90,8 @@ pub enum Entry {
     /// Unless it is empty, `told` follows its prompt.
     Restarted {
         model: ModelId,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        engine: Option<String>,
         told: String,
         start: Option<CommitId>,
     },
@@ -105,6 +113,15 @@ pub enum Entry {
         snapshot: Option<CommitId>,
         conclusion: Conclusion,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EngineConversation {
+    pub engine: String,
+    /// The engine's own id for it.
+    pub id: String,
+    /// Where the engine saw the worktree.
+    pub folder: PathBuf,
 }
 
 /// The entries that make up another session's conversation.
@@ -165,6 +182,12 @@ pub fn last_snapshot(entries: &[Entry]) -> Option<&CommitId> {
     entries.iter().rev().find_map(Entry::files).flatten()
 }
 
+/// The entries from the last restart on.
+pub fn last_conversation(entries: &[Entry]) -> &[Entry] {
+    let restart = entries.iter().rposition(|entry| matches!(entry, Entry::Restarted { .. }));
+    &entries[restart.unwrap_or(0)..]
+}
+
 pub fn activity(entries: &[Entry]) -> Activity {
     let mut tally = Tally::default();
     entries.iter().for_each(|entry| tally.add(entry));
@@ -196,6 +219,7 @@ impl Tally {
                     }
                 }
             }
+            Entry::Submitted(submission) => activity.dropped_findings = submission.dropped_findings,
             Entry::AttemptFailed { .. } => {
                 self.count_attempt();
                 self.is_trying = false;

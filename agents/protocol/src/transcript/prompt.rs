@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use orch_agents::guidance::RuleFile;
 use orch_agents::message::{Message, ToolSpec};
 use orch_agents::tool::Tool;
+use orch_base::secrets::Masker;
 use serde::{Deserialize, Serialize};
 
 use crate::frame::{frame, frame_from};
@@ -65,6 +67,14 @@ impl fmt::Display for Role {
 }
 
 impl Part {
+    pub fn masked(role: Role, source: impl Into<String>, text: &str, masker: &Masker) -> Self {
+        Self { role, source: source.into(), text: masker.mask(text).into_owned() }
+    }
+
+    pub fn of_rules(file: &RuleFile, masker: &Masker) -> Self {
+        Self::masked(Role::Rules, &file.source, &file.text, masker)
+    }
+
     pub fn framed(&self) -> String {
         match self.role {
             Role::System => self.text.clone(),

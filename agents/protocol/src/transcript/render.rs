@@ -3,7 +3,7 @@
 use orch_agents::message::Stop;
 use orch_agents::usage::Charge;
 
-use super::{Entry, Inheritance, Reply, activity};
+use super::{EngineConversation, Entry, Inheritance, Reply, activity};
 use crate::transcript::{Attempt, Part, Pass, Trigger};
 
 /// The whole record, in order.
@@ -13,6 +13,10 @@ pub fn render(entries: &[Entry]) -> String {
     for entry in entries {
         match entry {
             Entry::SharedPrompt(_) | Entry::CallStarted { .. } | Entry::Released => {}
+            Entry::EngineStarted(EngineConversation { engine, id, .. }) => {
+                page.section(&format!("{engine} runs its conversation {id}"), "");
+            }
+            Entry::Submitted(_) => page.section("the last message is the result", ""),
             Entry::Forked(source) => page.fork(source),
             Entry::TaskPrompt(brief) => page.section("task", &brief.task.text),
             Entry::FollowUp(brief) => page.section("further task", &brief.task.text),

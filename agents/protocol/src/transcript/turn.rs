@@ -2,11 +2,16 @@
 
 use std::fmt;
 
+use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::message::{AssistantTurn, Stop, ToolResult};
 use orch_agents::usage::Charge;
 use orch_base::git::CommitId;
+use orch_base::secrets::Masker;
+use orch_base::text::abridge;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::outcome::Conclusion;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
@@ -132,5 +137,47 @@ impl fmt::Display for Todo {
             TodoStatus::Done => "done",
         };
         write!(f, "[{status}] {}", self.text)
+    }
+}
+
+/// Returns the indices of the calls that it masked. A native turn cannot be edited, so one that
+/// holds a secret is dropped.
+pub fn mask_turn(turn: &mut AssistantTurn, masker: &Masker) -> Vec<usize> {
+    let mut masked_calls = Vec::new();
+    for (index, call) in turn.calls.iter_mut().enumerate() {
+        let masked = match serde_json::from_str(&call.arguments) {
+            Ok(arguments) => masked_json(&arguments, masker).map(|masked| masked.to_string()),
+            Err(_) => Some(masker.mask(&call.arguments).into_owned()),
+        };
+        if let Some(masked) = masked.filter(|masked| *masked != call.arguments) {
+            call.arguments = masked;
+            masked_calls.push(index);
+        }
+    }
+    let has_secret = masker.holds_secret(&turn.text) || !masked_calls.is_empty();
+    turn.native.take_if(|native| has_secret || masked_json(&native.wire, masker).is_some());
+    if has_secret {
+        turn.text = masker.mask(&turn.text).into_owned();
+    }
+    masked_calls
+}
+
+/// `None` if there is nothing to mask.
+fn masked_json(value: &Value, masker: &Masker) -> Option<Value> {
+    let mut masked = value.clone();
+    masker.mask_json(&mut masked);
+    (masked != *value).then_some(masked)
+}
+
+impl From<Submission> for Conclusion {
+    fn from(Submission { summary, output, blocked, .. }: Submission) -> Self {
+        let failure = blocked.then(|| {
+            Failure::new(
+                FailureKind::Blocked,
+                format!("the agent is blocked: {}", abridge(&summary, 500)),
+            )
+        });
+        let output = Some(output).filter(|output| !output.is_null());
+        Self { failure, summary: Some(summary), output, ..Self::default() }
     }
 }

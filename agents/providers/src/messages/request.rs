@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::NATIVE;
 use crate::history::{Answer, Call, Turn, is_blank};
 use crate::json::{into_objects, text};
-use crate::wire::Outgoing;
+use crate::wire::{Outgoing, pin_price};
 
 pub(super) fn encode(outgoing: &Outgoing<'_>) -> Value {
     let mut body = json!({"model": outgoing.model.id.name(), "stream": true});
@@ -17,7 +17,7 @@ pub(super) fn encode(outgoing: &Outgoing<'_>) -> Value {
         }
     }
     match outgoing.dialect() {
-        Dialect::Anthropic => body["service_tier"] = json!("standard_only"),
+        Dialect::Anthropic => pin_price(outgoing.model, &mut body),
         Dialect::Openrouter => outgoing.add_openrouter_options(&mut body),
         _ => {}
     }

@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use self::warmup::Warmups;
+use crate::forward::Forwarded;
 use crate::{Client, Exchange, Fault, Prepared, Reply, Request, SetupError};
 
 /// How often one request may fail, not counting rate limits and outages.
@@ -34,6 +35,12 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 
 /// No provider caches a prompt under 512 tokens.
 const SMALLEST_CACHED_BYTES: u64 = 2_048;
+
+/// For text that no provider has counted yet. Prose runs nearer 4, so this errs on the large side.
+pub const BYTES_PER_TOKEN: u64 = 3;
+
+/// What a provider may add to a request unseen: its tool-use preamble and chat template.
+pub const REQUEST_FRAMING: u64 = 1_024;
 
 /// One for the whole process, and cheap to clone.
 #[derive(Clone)]
@@ -140,6 +147,18 @@ impl MeteredClient {
 
     pub fn prepare(&self, model: &Model, request: Request<'_>) -> Result<Prepared, Failure> {
         Ok(self.client_for(model)?.prepare(model, request))
+    }
+
+    pub fn prepare_forwarded(
+        &self,
+        model: &Model,
+        request: Forwarded,
+        session_id: &str,
+    ) -> Result<Prepared, Failure> {
+        self.client_for(model)?.prepare_forwarded(model, request, session_id).ok_or_else(|| {
+            let message = format!("{} is scripted, and cannot answer an engine", model.id);
+            Failure::new(FailureKind::Provider, message)
+        })
     }
 
     /// Retries until there is a reply or a reason to stop. `cancel` aborts a request in flight.

@@ -11,7 +11,7 @@ use super::NATIVE;
 use crate::billing::Usage;
 use crate::errors::ApiError;
 use crate::history::is_object;
-use crate::json::{arguments_text, into_objects, take, text};
+use crate::json::{arguments_text, elements, into_objects, take, text};
 use crate::wire::{Assembler, PartialReply, Progress};
 
 pub(super) struct Events {
@@ -95,8 +95,12 @@ impl Assembler for Events {
                 let arguments = arguments_text(take(item, "arguments"));
                 let (id, name) = (text(&item["call_id"]).into(), text(&item["name"]).into());
                 calls.push(ToolCall { id, name, arguments });
+            } else if item["type"] == "custom_tool_call" {
+                let [id, name, arguments] =
+                    ["call_id", "name", "input"].map(|field| text(&item[field]).to_owned());
+                calls.push(ToolCall { id, name, arguments });
             } else if item["type"] == "message" {
-                let parts = item["content"].as_array().map_or(&[][..], Vec::as_slice);
+                let parts = elements(&item["content"]);
                 if parts.iter().any(|part| part["type"] == "refusal") {
                     stop = Stop::Refused;
                 }

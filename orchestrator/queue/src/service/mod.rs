@@ -39,6 +39,8 @@ pub struct Machine {
     pub slots: NonZeroUsize,
     /// Holds a folder for each run, for as long as the run lasts.
     pub folder: PathBuf,
+    /// Orch's cache directory, which exists once `folder` does.
+    pub cache_dir: PathBuf,
     /// What commands may not read.
     pub hidden: Vec<PathBuf>,
     /// The variables with the queue's credentials. Like API keys, they are hidden from commands.

@@ -1,11 +1,10 @@
-//! Whether this machine has the keys and the sandbox that a task needs.
+//! Whether this machine has the keys, the engines and the sandbox that a task needs.
 //!
 //! A run in one process checks the same before it spends anything.
 
 use orch_agents::failure::{Failure, FailureKind};
-use orch_agents::tool::Group;
 use orch_process::sandbox_support;
-use orch_protocol::assignment::{Assignment, Work};
+use orch_protocol::assignment::Assignment;
 use orch_providers::metered::MeteredClient;
 
 use crate::error::Doing;
@@ -15,9 +14,8 @@ pub(super) async fn check(client: &MeteredClient, assignment: &Assignment) -> Re
         let checked = client.check(&model.provider);
         checked.map_err(|why| Failure::new(FailureKind::ProviderRefused, why))?;
     }
-    let runs_commands = matches!(assignment.work, Work::Command(_))
-        || !assignment.checks.verify.is_empty()
-        || assignment.work.session().is_some_and(|spec| spec.tier.allows(Group::Shell));
+    assignment.work.engines().try_for_each(|engine| orch_engine::locate(engine).map(drop))?;
+    let runs_commands = assignment.work.starts_programs() || !assignment.checks.verify.is_empty();
     if runs_commands && !assignment.sandbox.disabled {
         let support =
             tokio::task::spawn_blocking(sandbox_support).await.doing("try the sandbox")?;

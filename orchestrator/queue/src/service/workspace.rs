@@ -144,7 +144,7 @@ impl Replica {
         // Its own client, since two runs may mean different servers by one provider's name.
         let client = MeteredClient::new(|name| std::env::var(name).ok());
         Self::unbundle(&repository, &folder, bucket, packed).await?;
-        let pool = Pool::new(repository.clone(), &folder);
+        let pool = Pool::within(repository.clone(), &service.machine.cache_dir, &folder);
         let replica = Self {
             worker: Worker::new(worker_config, pool, client, variables.collect(), &base).await?,
             repository,

@@ -95,10 +95,15 @@ struct Readers {
 impl Pool {
     /// Does no I/O until the first worktree is asked for.
     pub fn new(repository: Repository, cache_dir: &Path) -> Self {
+        Self::within(repository, cache_dir, cache_dir)
+    }
+
+    /// Keeps its slots in `own_dir`. Commands see them at the same path as those of any other pool.
+    pub fn within(repository: Repository, cache_dir: &Path, own_dir: &Path) -> Self {
         let hash = blake3::hash(repository.common_dir().as_os_str().as_bytes()).to_hex();
         let name = repository.common_dir().parent().and_then(Path::file_name).unwrap_or_default();
         let name = branch_component(&name.to_string_lossy().to_ascii_lowercase());
-        let folder = |end| cache_dir.join(WORKTREES).join(format!("{name}-{}{end}", &hash[..12]));
+        let folder = |end| own_dir.join(WORKTREES).join(format!("{name}-{}{end}", &hash[..12]));
         let shared =
             Shared { watcher: Watcher::default(), setups: SetupStore::new(folder("-setups")) };
         Self(Arc::new(Inner {

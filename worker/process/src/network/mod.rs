@@ -11,12 +11,13 @@ use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 
-use orch_agents::network::{HostRule, Network};
+use orch_agents::network::{Destination, HostRule, Network};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::gate::Gate;
 use self::upstream::Upstream;
+pub(crate) use self::variables::bypass_proxy_for_loopback;
 use crate::environment::Variables;
 use crate::{Doing, SandboxConfig};
 
@@ -50,7 +51,9 @@ impl Egress {
         has_namespaces: bool,
         closing: &CancellationToken,
     ) -> io::Result<Option<Self>> {
-        let (rules, upstream) = match (&config.sandbox.network, Upstream::of(host)) {
+        let service = config.service_port.map(|it| HostRule::exactly(&Destination::loopback(it)));
+        let network = config.sandbox.network.clone().with(service);
+        let (rules, upstream) = match (&network, Upstream::of(host)) {
             (Network::Hosts(rules), upstream) => (Some(rules.clone()), upstream?),
             (Network::Open, Ok(upstream)) if config.records_hosts => (None, upstream),
             _ => return Ok(None),

@@ -36,3 +36,11 @@ impl Egress {
         add_java_options(variables, &options);
     }
 }
+
+/// A company's proxy would take loopback to mean its own machine.
+pub(crate) fn bypass_proxy_for_loopback(variables: &mut Variables) {
+    let names = ["NO_PROXY", "no_proxy"].map(OsStr::new);
+    let listed = names.iter().filter_map(|name| variables.get(*name).map(|it| it.as_os_str()));
+    let hosts = listed.chain([OsStr::new("127.0.0.1")]).collect::<Vec<_>>().join(OsStr::new(","));
+    variables.extend(names.map(|name| (name.into(), hosts.clone())));
+}

@@ -104,7 +104,9 @@ impl Policy {
             policy.grants.push(Grant { path, access: Access::Read });
         }
         let (tree, home) = (sandbox_config.worktree_inside(), sandbox_config.home_inside());
-        for path in [&tree, &home, git_dir, temp_dir] {
+        let access = if sandbox_config.is_read_only { Access::Read } else { Access::Own };
+        policy.grants.push(Grant { path: resolve(&tree)?, access });
+        for path in [&home, git_dir, temp_dir] {
             policy.grants.push(Grant { path: resolve(path)?, access: Access::Own });
         }
         if sandbox_config.alias.is_some() {

@@ -9,11 +9,12 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use orch_agents::network::Network;
+
 use super::home::{
     CARGO_CONFIGS, PACKAGE_CACHES, PROGRAM_FOLDERS, TOOLCHAINS, UserHome, WORKING_FILES,
 };
 use crate::environment::{Variables, add_java_options};
-use crate::network::Reach;
 use crate::sandbox::policy::{Access, Policy};
 use crate::{Doing, SandboxConfig};
 
@@ -33,7 +34,7 @@ impl UserHome {
         variables: &mut Variables,
     ) -> io::Result<()> {
         let home = PrivateHome { path: &config.home, policy };
-        let is_online = policy.reach != Reach::Nothing;
+        let is_online = config.sandbox.network != Network::Closed;
         let what = format_args!("fill the commands' home folder {}", config.home.display());
 
         let mut links = Vec::new();

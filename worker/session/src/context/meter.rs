@@ -5,16 +5,10 @@
 
 use orch_protocol::transcript::{Count, Size};
 use orch_providers::Prepared;
-use orch_providers::metered::TokenEstimate;
-
-/// For text that no provider has counted yet. Prose runs nearer 4, so this errs on the large side.
-pub(crate) const BYTES_PER_TOKEN: u64 = 3;
+use orch_providers::metered::{BYTES_PER_TOKEN, REQUEST_FRAMING, TokenEstimate};
 
 /// About what providers count for an image that they have scaled down.
 const TOKENS_PER_IMAGE: u64 = 1_600;
-
-/// What a provider may add to a request unseen: its tool-use preamble and chat template.
-const REQUEST_FRAMING: u64 = 1_024;
 
 /// The same for a few added messages, and for cache markers that have moved.
 const GROWTH_FRAMING: u64 = 256;

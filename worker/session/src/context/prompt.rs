@@ -3,7 +3,7 @@
 //! What siblings share comes first and the item last. No part holds a worktree path, a branch, an
 //! id or a time, so that a fan-out's first requests differ in their item alone.
 
-use orch_agents::guidance::{RuleFile, Skill};
+use orch_agents::guidance::Skill;
 use orch_agents::message::ToolSpec;
 use orch_agents::tool::Tool;
 use orch_base::secrets::Masker;
@@ -31,17 +31,17 @@ pub(crate) fn shared_prompt(
 ) -> SharedPrompt {
     let SessionSpec { agent, guidance, .. } = spec;
     let mut parts = vec![
-        part(Role::System, format!("agent {}", agent.name), &agent.prompt, masker),
-        part(Role::System, "orch", &ground_rules(needs_output), masker),
+        Part::masked(Role::System, format!("agent {}", agent.name), &agent.prompt, masker),
+        Part::masked(Role::System, "orch", &ground_rules(needs_output), masker),
     ];
-    parts.extend(guidance.rules_everywhere().map(|file| rules(file, masker)));
+    parts.extend(guidance.rules_everywhere().map(|file| Part::of_rules(file, masker)));
     if !guidance.skills.is_empty() {
         let budget = Window::of(&spec.model).bytes(3).min(SKILL_LIST_BYTES);
         let list = list_skills(&guidance.skills, budget);
-        parts.push(part(Role::Skills, "the repository's SKILL.md files", &list, masker));
+        parts.push(Part::masked(Role::Skills, "the repository's SKILL.md files", &list, masker));
     }
     if let Some(notes) = &spec.memory {
-        parts.push(part(Role::Memory, "earlier runs", notes, masker));
+        parts.push(Part::masked(Role::Memory, "earlier runs", notes, masker));
     }
     parts.retain(|part| !part.text.trim().is_empty());
     let keeps_reasoning = !spec.model.rewriting_voids_reasoning();
@@ -57,14 +57,6 @@ pub(crate) fn digest(shared_prompt: &SharedPrompt) -> blake3::Hash {
         .for_each(|tool| digest.add(&format!("{}{}", tool.name, tool.parameters)));
     shared_prompt.parts.iter().for_each(|part| digest.add(&part.text));
     digest.finish()
-}
-
-fn part(role: Role, source: impl Into<String>, text: &str, masker: &Masker) -> Part {
-    Part { role, source: source.into(), text: masker.mask(text).into_owned() }
-}
-
-pub(crate) fn rules(file: &RuleFile, masker: &Masker) -> Part {
-    part(Role::Rules, &file.source, &file.text, masker)
 }
 
 /// The head and tail to show of a prompt that is too long for the window.

@@ -15,12 +15,14 @@ use orch_protocol::link::{Link, Settlement};
 use orch_protocol::transcript::{
     Attempt, Coverage, Pass, Problem, SHORTEST_SUMMARY_CHARS, SummaryInput,
 };
-use orch_providers::metered::{BilledReply, CallError, MeteredClient, ModelCall, TokenEstimate};
+use orch_providers::metered::{
+    BYTES_PER_TOKEN, BilledReply, CallError, MeteredClient, ModelCall, TokenEstimate,
+};
 use orch_providers::{Prepared, Purpose, Reply, Request};
 use tokio_util::sync::CancellationToken;
 
 use super::fit::as_text;
-use super::meter::{BYTES_PER_TOKEN, Meter};
+use super::meter::Meter;
 use super::window::{USEFUL_OUTPUT, Window};
 use crate::context::meter::request_size;
 
@@ -135,7 +137,7 @@ impl Summarizer {
         let masked = |text: &str| self.masker.mask(text).into_owned();
         let answer = self.client.ask(&self.link, ask, &self.cancel, &self.give_up).await;
         let (output, problem, settlement) = match answer {
-            Ok(BilledReply { reply: Reply { turn, stop }, settlement, .. }) => {
+            Ok(BilledReply { reply: Reply { turn, stop, .. }, settlement, .. }) => {
                 let problem = (stop != Stop::Done).then_some(Problem::Unfinished);
                 (masked(&turn.text), problem, Some(settlement))
             }

@@ -44,7 +44,12 @@ async fn a_restart_forgets_the_conversation_and_its_files_but_not_its_counts() {
     rig.run().await;
     rig.record(failed(FailureKind::Verify, "old-feedback"));
     let model = rig.spec.model.id.clone();
-    rig.record(Entry::Restarted { model, told: "what-went-wrong".into(), start: None });
+    rig.record(Entry::Restarted {
+        model,
+        engine: None,
+        told: "what-went-wrong".into(),
+        start: None,
+    });
     assert_eq!(last_snapshot(&rig.entries()), None);
     let ran = rig.run().await;
 

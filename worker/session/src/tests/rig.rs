@@ -158,6 +158,8 @@ impl Rig {
         };
         let spec = SessionSpec {
             ladder: Vec::new(),
+            engines: Default::default(),
+            side_models: Default::default(),
             diff_base: None,
             delegates: Vec::new(),
             follow_ups: Vec::new(),

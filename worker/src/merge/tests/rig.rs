@@ -177,6 +177,8 @@ fn resolver() -> SessionSpec {
         permissions: Default::default(),
         context: Default::default(),
         ladder: Vec::new(),
+        engines: Default::default(),
+        side_models: Default::default(),
         diff_base: None,
         delegates: Vec::new(),
         follow_ups: Vec::new(),

@@ -2,25 +2,20 @@
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
-use std::sync::Arc;
 use std::time::Duration;
 
-use orch_base::text::decode;
-use orch_process::{Exit, Launch, Launcher, Pipe, SandboxConfig, SpawnError};
-use parking_lot::Mutex;
-use tokio::io::AsyncReadExt;
+use orch_process::{Exit, Launch, Launcher, Pipe, SandboxConfig, SpawnError, StderrTail};
 use tokio::net::unix::pipe::Sender;
 use tokio::sync::watch;
 
 use super::settings::{Host, Program};
 
-const TAIL_BYTES: usize = 2_000;
 /// How long a server has to end by itself once its input has closed, or it has failed.
 const LINGER: Duration = Duration::from_millis(400);
 
 /// Dropping it stops the server.
 pub(super) struct Process {
-    stderr: Arc<Mutex<Vec<u8>>>,
+    stderr: StderrTail,
     exit: watch::Receiver<Option<Exit>>,
 }
 
@@ -51,15 +46,15 @@ impl Process {
         let stdout = process.take_stdout().ok_or(SpawnError::Closed)?;
         let errors = process.take_stderr().ok_or(SpawnError::Closed)?;
 
-        let stderr = Arc::<Mutex<Vec<u8>>>::default();
-        let (tail, (announce, exit)) = (Arc::clone(&stderr), watch::channel(None));
+        let stderr = StderrTail::default();
+        let (tail, (announce, exit)) = (stderr.clone(), watch::channel(None));
         tokio::spawn(async move {
             let dropped = async {
                 announce.closed().await;
                 tokio::time::sleep(LINGER).await;
             };
             tokio::select! {
-                (exit, ()) = async { tokio::join!(process.wait(), keep_tail(errors, tail)) } => {
+                (exit, ()) = async { tokio::join!(process.wait(), tail.follow(errors)) } => {
                     announce.send_replace(Some(exit));
                 }
                 () = dropped => {}
@@ -84,27 +79,10 @@ impl Process {
         tokio::time::timeout(LINGER, self.exited()).await.ok();
         let mut text = (self.exit.borrow().as_ref())
             .map_or_else(String::new, |status| format!(" Its process ended ({status})."));
-        let stderr = self.stderr.lock();
-        let tail = decode(&stderr).text;
-        // Half a line could hold half a secret, which would not be recognized.
-        let whole = match stderr.len() {
-            ..TAIL_BYTES => &tail,
-            _ => tail.split_once('\n').map_or("", |(_, whole)| whole),
-        };
-        if !whole.trim().is_empty() {
-            text += &format!(" Its standard error ends:\n{}", whole.trim());
+        let tail = self.stderr.text();
+        if !tail.is_empty() {
+            text += &format!(" Its standard error ends:\n{tail}");
         }
         text
-    }
-}
-
-/// Reads to the end, since a server whose pipe is full would stall.
-async fn keep_tail(mut pipe: Pipe, tail: Arc<Mutex<Vec<u8>>>) {
-    let mut buffer = [0; 4096];
-    while let Ok(count @ 1..) = pipe.read(&mut buffer).await {
-        let mut tail = tail.lock();
-        tail.extend(&buffer[..count]);
-        let excess = tail.len().saturating_sub(TAIL_BYTES);
-        tail.drain(..excess);
     }
 }

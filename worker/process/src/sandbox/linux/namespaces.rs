@@ -109,7 +109,9 @@ pub(super) fn arrange_mounts(policy: &Policy, grants: &[Grant]) -> io::Result<Ve
     writable.retain(|path| {
         path.canonicalize().is_ok_and(|real| real == *path) && (path.is_dir() || path.is_file())
     });
-    for path in &writable {
+    let read_only = policy.mounts.iter().map(|(_, shown)| shown.as_path());
+    let read_only: Vec<_> = read_only.filter(|shown| !writable.contains(shown)).collect();
+    for path in writable.iter().chain(&read_only) {
         let shown_here = policy.mounts.iter().find(|(_, shown)| shown == path);
         mount::mount_bind_recursive(shown_here.map_or(*path, |(real, _)| real), *path)
             .doing(format_args!("mount {}", path.display()))?;
