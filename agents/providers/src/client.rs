@@ -17,6 +17,7 @@ use super::remote::{Encoded, Remote, unless};
 use super::script::Scripted;
 use super::wire::Outgoing;
 use super::{Exchange, Fault, Request, chat, messages, responses};
+use crate::tokens::tokens_per_image;
 
 /// Room for the output limit, which is added to a body as it is sent.
 const LIMIT_BYTES: u64 = 64;
@@ -187,17 +188,5 @@ impl Prepared {
     pub fn ceiling(&self, input_bound: u64) -> Option<Ceiling> {
         let dearest = self.regional_price.as_ref().or(self.price.as_ref());
         dearest.map(|price| price.ceiling(input_bound))
-    }
-}
-
-/// Providers scale an image down to a size of their own, so its tokens have a limit.
-pub(crate) fn tokens_per_image(model: &Model) -> u64 {
-    let name = model.id.name();
-    if name.contains("gpt-4o-mini") {
-        50_000
-    } else if name.contains("claude") {
-        5_000
-    } else {
-        16_384
     }
 }

@@ -24,6 +24,7 @@ mod remote;
 mod responses;
 mod script;
 mod stream;
+pub mod tokens;
 mod window;
 mod wire;
 

@@ -6,7 +6,7 @@
 use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::model::Model;
 use orch_protocol::transcript::{Entry, Trigger, Trim};
-use orch_providers::metered::TokenEstimate;
+use orch_providers::tokens::TokenEstimate;
 
 use super::{Session, storage_failure};
 use crate::context::prune::{self, Candidate};

@@ -3,7 +3,8 @@
 use orch_agents::failure::Failure;
 use orch_agents::provider::Api;
 use orch_protocol::transcript::{Count, Entry, Reply, mask_turn};
-use orch_providers::metered::{BilledReply, CallError, ModelCall, TokenEstimate};
+use orch_providers::metered::{BilledReply, CallError, ModelCall};
+use orch_providers::tokens::TokenEstimate;
 use orch_providers::{Prepared, Purpose, Request};
 
 use super::Session;

@@ -12,6 +12,7 @@ use orch_agents::permission::Permissions;
 use orch_agents::tool::{Group, Tier, Tool};
 
 use super::agent_tools::{self, Mention};
+use super::engines::{Choice, Engines};
 use super::model_choice::ModelChoice;
 use super::{folder_of, settings};
 use crate::diagnostic::{Diagnostic, Diagnostics, Read};
@@ -34,7 +35,7 @@ const UNSUPPORTED_KEYS: &[&str] =
 pub(super) struct Definition {
     pub(super) agent: Arc<Agent>,
     pub(super) model: Option<ModelChoice>,
-    pub(super) engine: Option<Node>,
+    pub(super) engine: Option<Choice>,
     /// From patterns in its lists of tools.
     pub(super) rules: Permissions,
 }
@@ -51,14 +52,19 @@ struct Candidate {
 pub(super) struct Agents(IndexMap<String, Candidate>);
 
 impl Agents {
-    pub(super) fn read(top: Fields<'_>, files: &[SourceFile], report: &mut Diagnostics) -> Self {
+    pub(super) fn read(
+        top: Fields<'_>,
+        files: &[SourceFile],
+        engines: &Engines,
+        report: &mut Diagnostics,
+    ) -> Self {
         let mut agents = IndexMap::new();
         for entry in top.named("agents", report) {
-            let definition = inline(entry, report);
+            let definition = inline(entry, engines, report);
             agents.insert(entry.name.to_string(), Candidate { definition, ..Candidate::default() });
         }
         for file in files {
-            let (name, candidate) = from_file(file);
+            let (name, candidate) = from_file(file, engines);
             let first = agents.entry(name.clone()).or_insert(candidate);
             let is_sibling =
                 |path: &&String| **path != file.path && folder_of(path) == folder_of(&file.path);
@@ -112,7 +118,11 @@ impl Agents {
     }
 }
 
-fn inline(Entry { name, value, .. }: &Entry, report: &mut Diagnostics) -> Option<Definition> {
+fn inline(
+    Entry { name, value, .. }: &Entry,
+    engines: &Engines,
+    report: &mut Diagnostics,
+) -> Option<Definition> {
     let fields = Fields::of(value, &keys::AGENT, report)?;
     fields.read("name", report, |node| match node.word()? {
         stated if stated == &**name => Ok(()),
@@ -122,10 +132,10 @@ fn inline(Entry { name, value, .. }: &Entry, report: &mut Diagnostics) -> Option
             .hint("remove `name`")),
     });
     let prompt = fields.read("prompt", report, Node::text).unwrap_or_default();
-    Some(define(name, fields, prompt.trim(), report))
+    Some(define(name, fields, prompt.trim(), engines, report))
 }
 
-fn from_file(file: &SourceFile) -> (String, Candidate) {
+fn from_file(file: &SourceFile, engines: &Engines) -> (String, Candidate) {
     let mut faults = Diagnostics::default();
     let mut name =
         Path::new(&file.path).file_stem().unwrap_or_default().to_string_lossy().into_owned();
@@ -144,7 +154,7 @@ fn from_file(file: &SourceFile) -> (String, Candidate) {
         if let Some(stated) = fields.read("name", &mut faults, Node::string) {
             name = stated;
         }
-        define(&name, fields, &body, &mut faults)
+        define(&name, fields, &body, engines, &mut faults)
     });
     (name, Candidate { definition, path: Some(file.path.clone()), faults })
 }
@@ -174,7 +184,13 @@ fn judge_strangers(fields: Fields<'_>, report: &mut Diagnostics) {
     }
 }
 
-fn define(name: &str, fields: Fields<'_>, prompt: &str, report: &mut Diagnostics) -> Definition {
+fn define(
+    name: &str,
+    fields: Fields<'_>,
+    prompt: &str,
+    engines: &Engines,
+    report: &mut Diagnostics,
+) -> Definition {
     let mut list = |key| fields.get(key).map(|node| agent_tools::read(node, report));
     let (granted, denied) = (list("tools"), list("disallowedTools").unwrap_or_default());
     let stated_tier: Option<Tier> =
@@ -199,7 +215,7 @@ fn define(name: &str, fields: Fields<'_>, prompt: &str, report: &mut Diagnostics
     Definition {
         agent: agent.into(),
         model: fields.read("model", report, ModelChoice::of_agent).flatten(),
-        engine: fields.get("engine").cloned(),
+        engine: fields.read("engine", report, |node| engines.one(node)),
         rules: Permissions { allow: rules(&granted.unwrap_or_default()), deny: rules(&denied) },
     }
 }

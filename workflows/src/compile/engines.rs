@@ -14,7 +14,7 @@ use crate::reader::Fields;
 use crate::yaml::{Content, Entry, Node};
 
 /// `None` is orch's own agent. It also stands in for an engine whose error is reported.
-type Choice = Option<Arc<Engine>>;
+pub(super) type Choice = Option<Arc<Engine>>;
 
 pub(super) struct Engines {
     known: IndexMap<String, Choice>,
@@ -47,22 +47,22 @@ impl Engines {
         engines
     }
 
-    /// Only `of_task` may be a list.
+    /// `stated` is a task's own `engine`, which may be a list.
     pub(super) fn ladder(
         &self,
-        of_task: Option<&Node>,
-        of_agent: Option<&Node>,
+        stated: Option<&Node>,
+        of_agent: Option<Choice>,
         report: &mut Diagnostics,
     ) -> EngineLadder {
-        let nodes = match (of_task, of_agent) {
-            (Some(node), _) if !node.one_or_many().is_empty() => node.one_or_many(),
-            (Some(node), _) | (None, Some(node)) => std::slice::from_ref(node),
-            (None, None) => return EngineLadder::new(vec![self.default.clone()]),
+        let nodes = match stated {
+            Some(node) if node.one_or_many().is_empty() => std::slice::from_ref(node),
+            Some(node) => node.one_or_many(),
+            None => return EngineLadder::new(vec![of_agent.unwrap_or(self.default.clone())]),
         };
         EngineLadder::new(nodes.iter().map(|node| report.keep(self.one(node)).flatten()).collect())
     }
 
-    fn one(&self, node: &Node) -> Read<Choice> {
+    pub(super) fn one(&self, node: &Node) -> Read<Choice> {
         if let Content::List(_) = node.content {
             let hint = "only a task with a prompt takes a list, one engine for each attempt";
             return Err(node.expected("one engine").hint(hint));

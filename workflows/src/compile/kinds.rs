@@ -117,7 +117,7 @@ impl Compiler<'_, '_> {
         let max_turns = fields.read("max_turns", report, Node::count);
         let tier = fields.read("tier", report, |node| narrower_tier(node, definition.as_ref()));
         let model_choices = self.model_choices(task, definition.as_ref(), templates);
-        let of_agent = definition.as_ref().and_then(|it| it.engine.as_ref());
+        let of_agent = definition.as_ref().and_then(|it| it.engine.clone());
         let engines = self.engines.ladder(fields.get("engine"), of_agent, self.report);
         work.model_count = model_choices.len().max(engines.rungs());
         work.models = self.ladder(task, &model_choices);
@@ -264,7 +264,7 @@ impl Compiler<'_, '_> {
         let mut permissions = permissions.clone();
         narrow(&mut permissions, rules, span, self.report);
         Some(Role {
-            engines: self.engines.ladder(None, engine.as_ref(), self.report),
+            engines: self.engines.ladder(None, engine, self.report),
             model: fixed(self.models.grant(
                 wanted,
                 task.is_used(),
@@ -344,7 +344,8 @@ impl Compiler<'_, '_> {
             );
         }
         let wanted = wanted.or_else(|| definition.model.clone());
-        let engine = fields.get("engine").cloned().or(definition.engine);
+        let engine =
+            fields.read("engine", self.report, |node| self.engines.one(node)).or(definition.engine);
         let role =
             self.role(task, Definition { engine, ..definition }, wanted, permissions, &node.span)?;
         Some(Role {

@@ -166,9 +166,10 @@ fn read(
     if report.is_full() {
         return None;
     }
+    let engines = Engines::read(user, top, overrides.engine.as_deref(), report);
     let mut compiler = Compiler {
-        agents: Agents::read(top, &sources.agent_files, report),
-        engines: Engines::read(user, top, overrides.engine.as_deref(), report),
+        agents: Agents::read(top, &sources.agent_files, &engines, report),
+        engines,
         sandbox: settings::sandbox(top, Default::default(), report),
         permissions: settings::permissions(top, Default::default(), report),
         max_tier: overrides.max_tier,

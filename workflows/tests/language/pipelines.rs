@@ -34,7 +34,7 @@ tasks:
     assert_eq!(plan.tasks().iter().map(|it| it.attempts).collect::<Vec<_>>(), [1, 3, 2, 2]);
     assert_eq!(task(&plan, "ladder").fixed_ladder()[0].id.name(), "large");
     assert_eq!(models(&plan), ["mock/small", "mock/large"]);
-    assert_says(plan.warnings(), "2 models make 2 attempts");
+    assert_says(plan.warnings(), "its ladder makes 2 attempts");
 }
 
 #[test]

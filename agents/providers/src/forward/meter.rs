@@ -10,9 +10,8 @@ use orch_agents::usage::Charge;
 use serde_json::Value;
 
 use super::{Forwarded, blocks, for_each_block, images_in};
-use crate::client::tokens_per_image;
 use crate::json::{take, text};
-use crate::metered::{BYTES_PER_TOKEN, REQUEST_FRAMING, TokenEstimate};
+use crate::tokens::{BYTES_PER_TOKEN, REQUEST_FRAMING, TokenEstimate, tokens_per_image};
 
 /// The size of such a block says nothing about its tokens.
 const OPAQUE: &[&str] =

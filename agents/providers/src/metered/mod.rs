@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::warmup::Warmups;
 use crate::forward::Forwarded;
+use crate::tokens::TokenEstimate;
 use crate::{Client, Exchange, Fault, Prepared, Reply, Request, SetupError};
 
 /// How often one request may fail, not counting rate limits and outages.
@@ -36,12 +37,6 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// No provider caches a prompt under 512 tokens.
 const SMALLEST_CACHED_BYTES: u64 = 2_048;
 
-/// For text that no provider has counted yet. Prose runs nearer 4, so this errs on the large side.
-pub const BYTES_PER_TOKEN: u64 = 3;
-
-/// What a provider may add to a request unseen: its tool-use preamble and chat template.
-pub const REQUEST_FRAMING: u64 = 1_024;
-
 /// One for the whole process, and cheap to clone.
 #[derive(Clone)]
 pub struct MeteredClient(Arc<Shared>);
@@ -53,15 +48,6 @@ struct Shared {
     /// By provider name.
     clients: Mutex<HashMap<String, Client>>,
     warmups: Warmups,
-}
-
-/// The size of a prompt in tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TokenEstimate {
-    /// The likely count, used to manage the context window.
-    pub estimate: u64,
-    /// The highest possible count, used to reserve money.
-    pub bound: u64,
 }
 
 pub struct ModelCall<'a> {

@@ -5,7 +5,7 @@
 
 use orch_protocol::transcript::{Count, Size};
 use orch_providers::Prepared;
-use orch_providers::metered::{BYTES_PER_TOKEN, REQUEST_FRAMING, TokenEstimate};
+use orch_providers::tokens::{BYTES_PER_TOKEN, REQUEST_FRAMING, TokenEstimate};
 
 /// About what providers count for an image that they have scaled down.
 const TOKENS_PER_IMAGE: u64 = 1_600;

@@ -15,9 +15,8 @@ use orch_protocol::link::{Link, Settlement};
 use orch_protocol::transcript::{
     Attempt, Coverage, Pass, Problem, SHORTEST_SUMMARY_CHARS, SummaryInput,
 };
-use orch_providers::metered::{
-    BYTES_PER_TOKEN, BilledReply, CallError, MeteredClient, ModelCall, TokenEstimate,
-};
+use orch_providers::metered::{BilledReply, CallError, MeteredClient, ModelCall};
+use orch_providers::tokens::{BYTES_PER_TOKEN, TokenEstimate};
 use orch_providers::{Prepared, Purpose, Reply, Request};
 use tokio_util::sync::CancellationToken;
 

@@ -2,7 +2,7 @@
 
 use orch_agents::effort::Effort;
 use orch_agents::model::Model;
-use orch_providers::metered::BYTES_PER_TOKEN;
+use orch_providers::tokens::BYTES_PER_TOKEN;
 
 /// Most replies are far shorter, and every token of the limit has to be reserved.
 pub(crate) const USUAL_OUTPUT_LIMIT: u32 = 8_000;
