@@ -36,7 +36,7 @@ inputs:
   publish-args:
     description: More arguments for `orch publish`, one a line, such as --key=backend.
   token:
-    description: The token for publishing. Only that step gets it.
+    description: The token for reading the request's threads and for publishing. The run does not get it.
     default: ${{ github.token }}
   install:
     description: >-
@@ -133,6 +133,17 @@ runs:
         key: ${{ steps.prepare.outputs.results-key }}
         restore-keys: ${{ steps.prepare.outputs.results-prefix }}
 
+    - id: threads
+      name: Read the request's threads
+      if: inputs.publish == 'findings' && github.event.pull_request.number != ''
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      run: exec "$GITHUB_ACTION_PATH/action/threads.sh"
+      env:
+        INPUT_PUBLISH_ARGS: ${{ inputs.publish-args }}
+        PULL_REQUEST: ${{ github.event.pull_request.number }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+
     - id: run
       name: Run orch
       shell: bash
@@ -148,6 +159,7 @@ runs:
         INPUT_MAX_TIER: ${{ inputs.max-tier }}
         INPUT_CONFIG_FROM: ${{ inputs.config-from }}
         INPUT_ARGS: ${{ inputs.args }}
+        THREADS: ${{ steps.threads.outputs.file }}
         REPORTS: ${{ steps.prepare.outputs.reports }}
 
     # Also when the run failed or was cancelled: what it finished is paid for.

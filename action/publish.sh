@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The only step with the write token. Every agent has ended by now.
+# It has the write token. Every agent has ended by now.
 source "$(dirname "$0")/common.sh"
 
 if [[ $INPUT_PUBLISH == branches ]]; then

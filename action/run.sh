@@ -14,6 +14,7 @@ add --budget-usd= "$INPUT_BUDGET_USD"
 add --fail-on= "$INPUT_FAIL_ON"
 add --max-tier= "$INPUT_MAX_TIER"
 add --config-from= "$INPUT_CONFIG_FROM"
+add --threads= "$THREADS"
 add "" "$INPUT_ARGS"
 
 if git config --name-only --get-regexp '^http\..*\.extraheader$' >/dev/null; then

@@ -22,7 +22,7 @@ models: {scripted/model: {context_window: 200000, price: {input: 1, output: 5}}}
 const REPLIES: &str = "
 sessions:
   - when: Write the summary
-    replies: [text: Scripted summary.]
+    replies: [calls: [submit_result: {summary: Scripted summary., output: {findings: []}}]]
   - when: 'Your file: a.txt'
     replies:
       - calls: [read_file: {path: a.txt}]

@@ -168,7 +168,9 @@ fn a_second_push_to_the_shipped_review_pays_only_for_its_package_on_any_machine(
         let finding = json!({"path": path, "line": 1, "quote": "let", "severity": "low",
                              "title": "A flaw", "body": "."});
         match request.step() {
-            _ if request.raw.contains("summary of a code review") => done(),
+            _ if request.raw.contains("summary of a code review") => {
+                submit(json!({"findings": []}))
+            }
             0 => (read(&path).and(search(0)))
                 .and(call("show_diff", json!({"path": path})))
                 .and(call("file_history", json!({"path": path}))),
@@ -197,7 +199,7 @@ fn a_second_push_to_the_shipped_review_pays_only_for_its_package_on_any_machine(
     assert_eq!(paid(&here), "review[api] review[web] refute[api] refute[web] summary");
 
     here.commit(&[("web/main.js", "let w\n"), ("web/more.js", "more\n")]);
-    assert_eq!(paid(&here), "review[web]");
+    assert_eq!(paid(&here), "review[web] summary");
 
     here.git(&["commit", "-q", "--allow-empty", "-m", "Run CI again"]);
     there.git(&["fetch", "-qu", &here.path("repo"), "main:main", "base:base"]);

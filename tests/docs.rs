@@ -91,8 +91,12 @@ fn mistakes_in(block: &str) -> Result<(), String> {
         }
         _ => (format!("tasks:\n t:\n  prompt: Go\n  {}", block.replace('\n', "\n  ")), ""),
     };
-    let sources =
-        Sources { workflow: file("block", &workflow), user_config: None, agent_files: Vec::new() };
+    let sources = Sources {
+        workflow: file("block", &workflow),
+        user_config: None,
+        agent_files: Vec::new(),
+        inputs: None,
+    };
     let host = Host { read: &mut |_| Ok(script.into()), env: &|_| None, purpose: Purpose::Check };
     compile(&sources, &Overrides::default(), host).map(drop).map_err(|errors| errors.to_string())
 }

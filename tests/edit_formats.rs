@@ -68,7 +68,7 @@ fn a_reviewer_sees_the_diff_and_history_only_where_there_is_a_change() {
     let server = project.serve(steps([calls[0].clone(), calls[1].clone(), done()]));
     let changed = "agent: reviewer, for_each: {files: '*.txt', changed_since: main}";
     project.run(&single(changed, "")).exits(0);
-    assert_mentions(&server.last_request().text(), &["-alpha\n+omega", "[in this change] Test:"]);
+    assert_mentions(&server.last_request().text(), &["1\t-alpha\n1\t+omega", "Test: Change files"]);
 
     project.run(&single("agent: reviewer", "")).exits(0);
     assert!(!server.last_request().tools().contains(&"show_diff"));

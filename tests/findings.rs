@@ -38,7 +38,7 @@ fn an_invented_quote_goes_back_once_and_can_be_corrected() {
         ["a * b", "a - b"].map(|quote| submit(json!({"findings": [finding("calc.py", quote)]}))),
     ));
     assert_eq!(places(project.run(&single(REVIEW, ""))), (vec!["calc.py:2".into()], 0));
-    assert_mentions(server.last_request().last_result(), &["its quote is not in `calc.py`"]);
+    assert_mentions(server.last_request().last_result(), &["`calc.py` does not have its quote"]);
 }
 
 #[test]

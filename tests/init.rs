@@ -12,7 +12,7 @@ fn the_starter_fits_its_schema_and_runs_by_the_commands_that_init_prints() {
     let project = Project::new();
     project.commit(&[("web/package.json", r#"{"name": "web"}"#)]);
     let server = project.serve(|_| say("Scripted."));
-    let said = project.orch(&["init"]).exits(0).stdout;
+    let said = project.orch(&["init", "--workflow"]).exits(0).stdout;
 
     let starter = project.read("repo/.orch/workflow.yaml");
     assert!(starter.starts_with("# yaml-language-server: $schema=schema.json\n"));
@@ -29,10 +29,24 @@ fn the_starter_fits_its_schema_and_runs_by_the_commands_that_init_prints() {
 }
 
 #[test]
+fn by_default_it_sets_up_the_review_alone_and_each_commented_setting_is_valid() {
+    let project = Project::new();
+    project.serve(|_| done());
+    let said = project.orch(&["init", "--ci", "none"]).exits(0).stdout;
+    assert_mentions(&said, &["orch plan review"]);
+    assert_eq!(project.git(&["status", "--porcelain", "-uall"]), "?? .orch/review.inputs.yaml");
+
+    let settings = project.read("repo/.orch/review.inputs.yaml");
+    let settings = regex::Regex::new(r"(?m)^# (\w+:|  -)").unwrap().replace_all(&settings, "$1");
+    project.commit(&[(".orch/review.inputs.yaml", &settings), ("src/a", ""), ("migrations/a", "")]);
+    project.orch(&["validate", "review"]).exits(0);
+}
+
+#[test]
 fn the_tasks_in_the_starters_comment_are_valid() {
     let project = Project::new();
     project.serve(|_| done());
-    project.orch(&["init"]).exits(0);
+    project.orch(&["init", "--workflow"]).exits(0);
     let starter = project.read("repo/.orch/workflow.yaml");
     let (active, commented) = starter.split_once("  #\n").unwrap();
     let workflow = project.workflow(&format!("{active}{}", commented.replace("  # ", "  ")));
@@ -66,6 +80,10 @@ fn it_writes_the_recipes_of_the_examples() {
     assert_mentions(&project.orch(&["init", "--ci", "github"]).exits(0).stdout, &["_OWNER_"]);
     assert_mentions(&project.orch(&["init", "--ci", "gitlab"]).exits(0).stdout, &["_ORCH_URL_"]);
 
+    project.orch(&["init", "--ci", "forgejo"]).exits(0);
+
+    let forgejo = project.read("repo/.forgejo/workflows/orch-review.yml");
+    assert_eq!(forgejo, include_str!("../examples/ci/gitea-review.yml"));
     assert_eq!(project.read(GITHUB), include_str!("../examples/ci/github-review.yml"));
     assert_eq!(project.read(GITLAB), include_str!("../examples/ci/gitlab-review.yml"));
     assert_eq!(
@@ -79,11 +97,11 @@ fn only_force_replaces_a_file_and_never_the_pipeline() {
     let project = Project::new();
     project.commit(&[(".orch/workflow.yaml", "mine"), (".gitlab-ci.yml", "mine")]);
 
-    let said = project.orch(&["init"]).exits(0).stdout;
+    let said = project.orch(&["init", "--workflow"]).exits(0).stdout;
     assert_mentions(&said, &["Kept your .orch/workflow.yaml", "--force", "under `include:`"]);
     assert_eq!(project.read("repo/.orch/workflow.yaml"), "mine");
 
-    let said = project.orch(&["init", "--force"]).exits(0).stdout;
+    let said = project.orch(&["init", "--workflow", "--force"]).exits(0).stdout;
     assert_mentions(&said, &["Replaced .orch/workflow.yaml", "schema.json is up to date"]);
     assert_mentions(&project.read("repo/.orch/workflow.yaml"), &["tasks:"]);
     assert_eq!(project.read("repo/.gitlab-ci.yml"), "mine");
@@ -96,8 +114,8 @@ fn a_link_is_never_written_through() {
     let link = project.path("repo/.orch/workflow.yaml");
     std::os::unix::fs::symlink(project.path("outside/target"), link).unwrap();
 
-    assert_mentions(&project.orch(&["init"]).exits(0).stdout, &["Kept"]);
-    project.orch(&["init", "--force"]).exits(0);
+    assert_mentions(&project.orch(&["init", "--workflow"]).exits(0).stdout, &["Kept"]);
+    project.orch(&["init", "--workflow", "--force"]).exits(0);
     assert!(!project.has("outside/target"));
 }
 
@@ -106,7 +124,7 @@ fn from_a_subfolder_it_writes_at_the_root_and_prints_commands_that_work_there() 
     let project = Project::new();
     project.serve(|_| done());
     project.write("repo/deep/file", "");
-    let said = project.spawn_after("cd deep", &["init"]).wait().exits(0).stdout;
+    let said = project.spawn_after("cd deep", &["init", "--workflow"]).wait().exits(0).stdout;
 
     assert!(project.has("repo/.orch/workflow.yaml"));
     let command = said.lines().find_map(|line| line.split_once("for free: orch ")).unwrap().1;
@@ -137,7 +155,7 @@ fn bash_completes_commands_and_flags() {
 
     assert_eq!(complete("orch val"), "validate\n");
     assert_eq!(complete("orch run --fail"), "--fail-on\n");
-    assert_eq!(complete("orch init --ci git"), "github gitlab\n");
+    assert_eq!(complete("orch init --ci git"), "github gitlab gitea\n");
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod docs;
 mod edit_formats;
 mod encodings;
 mod engines;
+mod eval;
 mod examples;
 mod fan_out;
 mod faults;

@@ -30,6 +30,7 @@ fn every_key_is_present_however_a_task_ended() {
 
     assert_keys(&result, "version run_id name status error base scripted budget usage forecast");
     assert_keys(&result, "findings unreviewed dropped_findings tasks");
+    assert_keys(&result, "dismissed_findings refuted_findings unplaced_findings fixed_findings");
     assert_keys(&result["budget"], "limit_usd_ticks enforcement");
     assert_keys(&result["usage"], USAGE);
     assert_keys(&result["usage"]["by_model"]["test/small"], USAGE);

@@ -1,6 +1,7 @@
 //! The workflows that run by name: `review`, `audit`, `refactor` and `fix`.
 
 mod fix;
+mod review;
 
 use crate::support::Status::*;
 use crate::support::*;
@@ -27,7 +28,8 @@ fn reviewer(request: &Request) -> Reply {
     };
     let says = |words| request.text().contains(words);
     let titles: &[_] = match () {
-        _ if says("Write the summary") => return say("One defect stands."),
+        _ if says("summary of a code audit") => return say("One defect stands."),
+        _ if says("Take a last look") => &[],
         _ if says("The findings to refute, in api") => &["real"],
         _ if says("The package to review: api") || says("The files to audit, in api") => {
             &["real", "imagined"]
@@ -70,8 +72,8 @@ fn review_reports_only_the_findings_that_survive_refuting() {
     assert_omits(&finished.stderr, &["warning"]);
     let report = finished.report(4);
     assert_eq!(report.having(Succeeded), ["review[api]", "review[db]", "refute[api]", "summary"]);
-    assert_mentions(&server.last_request().text(), &["high, api/a.js: real", "- db: Done."]);
-    assert_omits(&server.last_request().text(), &["imagined"]);
+    assert_mentions(&server.last_request().text(), &["high, api/a.js: real", "1\t+sound()"]);
+    assert_omits(&server.last_request().text(), &["a.js: imagined"]);
 }
 
 #[test]
@@ -150,7 +152,7 @@ fn a_second_push_pays_only_for_what_it_affects() {
     assert_eq!(paid_for(&[]).len(), 4);
 
     project.commit(&[("db/d.js", "still_sound()\n")]);
-    assert_eq!(paid_for(&[]), ["review[db]"]);
+    assert_eq!(paid_for(&[]), ["review[db]", "summary"]);
     assert_eq!(paid_for(&["dependents=true"]), ["review[web]", "summary"]);
 }
 

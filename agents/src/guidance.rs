@@ -21,6 +21,8 @@ pub struct RuleFile {
     /// If any, it governs only the paths that match, relative to `folder`.
     pub globs: Vec<String>,
     pub text: String,
+    /// Whether only tasks that report findings get it.
+    pub is_for_reviews: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +35,11 @@ pub struct Skill {
 }
 
 impl Guidance {
+    pub fn without_review_rules(&self) -> Self {
+        let rules = self.rules.iter().filter(|rule| !rule.is_for_reviews).cloned().collect();
+        Self { rules, skills: self.skills.clone() }
+    }
+
     /// The rules that govern the whole repository.
     pub fn rules_everywhere(&self) -> impl Iterator<Item = &RuleFile> {
         self.rules.iter().filter(|rule| rule.is_everywhere())
@@ -88,6 +95,7 @@ mod tests {
             folder: folder.into(),
             globs: globs.iter().map(|glob| (*glob).into()).collect(),
             text: String::new(),
+            is_for_reviews: false,
         };
         let rules = vec![
             rule("root", "", &[]),

@@ -79,7 +79,7 @@ pub struct BuiltIn {
     pub key_variable: Option<&'static str>,
     /// The model's name, without the provider's.
     pub default_model: Option<&'static str>,
-    api: Api,
+    pub api: Api,
     dialect: Dialect,
     base_url: &'static str,
     base_url_variable: &'static str,

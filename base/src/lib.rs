@@ -1,5 +1,6 @@
 //! General helpers, independent of agents and workflows.
 
+pub mod diff;
 pub mod fs;
 pub mod git;
 pub mod secrets;

@@ -26,15 +26,26 @@
       export PATH="$tools:$PATH"
       mkdir -p .orch-ci
       echo '*' > .orch-ci/.gitignore
-
-orch-review:
-  extends: .orch-review
-  needs: []
   rules:
     # A fork's request is skipped: its pipeline has no key, or would run its code with yours.
     - if: $CI_MERGE_REQUEST_SOURCE_PROJECT_ID != $CI_MERGE_REQUEST_PROJECT_ID
       when: never
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+
+# After you dismiss a finding, run a new pipeline, so that this job reads the threads again.
+orch-review-threads:
+  extends: .orch-review
+  needs: []
+  environment: {name: orch-publish, action: access}
+  script:
+    - orch threads > .orch-ci/threads.json
+  artifacts:
+    expire_in: 1 day
+    paths: [.orch-ci/threads.json]
+
+orch-review:
+  extends: .orch-review
+  needs: [orch-review-threads]
   environment: {name: orch-agents, action: access}
   timeout: 90m
   cache:
@@ -45,7 +56,7 @@ orch-review:
     # A merged results pipeline starts at a trial merge, whose lines are not the request's.
     - >-
       env -u GITLAB_TOKEN orch run review --ref "${CI_MERGE_REQUEST_SOURCE_BRANCH_SHA:-HEAD}"
-      --budget-usd 10 --fail-on high --max-tier read-only
+      --budget-usd 10 --fail-on high --max-tier read-only --threads .orch-ci/threads.json
       --codequality .orch-ci/codequality.json --junit .orch-ci/junit.xml
       --sarif .orch-ci/orch.sarif --html .orch-ci/report.html
   artifacts:

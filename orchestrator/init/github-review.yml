@@ -1,7 +1,7 @@
 # Reviews each pull request with orch. It needs the repository secret ANTHROPIC_API_KEY.
 name: orch review
 
-# Not pull_request_target, which would hand the key to a job that a fork can steer.
+# Requests from forks get no key here. Orch has a recipe of its own for them.
 on:
   pull_request:
     types: [opened, synchronize, reopened, ready_for_review]
@@ -22,7 +22,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 90
     permissions:
-      contents: read
+      contents: read # with `write`, orch also resolves the threads that it marks as fixed
       pull-requests: write # for the comments
       security-events: write # for code scanning
       actions: read # for code scanning in a private repository

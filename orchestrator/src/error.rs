@@ -19,6 +19,16 @@ impl Error {
         Self::Plain { cause: cause.to_string(), hint: None }
     }
 
+    /// Says what it is about, and keeps its hint.
+    pub(crate) fn within(self, subject: &str) -> Self {
+        match self {
+            Self::Plain { cause, hint } => {
+                Self::Plain { cause: format!("{subject}: {cause}"), hint }
+            }
+            Self::Diagnostics(found) => Self::Diagnostics(found.within(subject)),
+        }
+    }
+
     pub(crate) fn hint(self, hint: impl Display) -> Self {
         match self {
             Self::Plain { cause, .. } => Self::Plain { cause, hint: Some(hint.to_string()) },

@@ -10,6 +10,7 @@ mod cache;
 mod cli;
 mod dirs;
 mod error;
+mod eval;
 mod event_loop;
 mod events;
 mod fan_out;

@@ -56,7 +56,9 @@ fn strings(list: &Value) -> Vec<&str> {
 fn the_review_leaves_its_artifacts_and_a_cache_that_makes_the_next_one_free() {
     let (project, releases) = checkout();
     let env = [("CI_MERGE_REQUEST_TARGET_BRANCH_NAME", "main"), ("GITLAB_TOKEN", "made-up")];
-    let pipeline = Pipeline::new(&project, &releases, REVIEW, &env);
+    // There is no forge here.
+    let recipe = REVIEW.replace(" --threads .orch-ci/threads.json", "");
+    let pipeline = Pipeline::new(&project, &releases, &recipe, &env);
     let job = &pipeline.recipe["orch-review"];
 
     assert_omits(&pipeline.job("orch-review", "first", None).exits(4).stderr, &["warning"]);

@@ -28,6 +28,8 @@ for_each_engine!(
     after_sigkill_no_answered_request_is_paid_again,
     the_repository_cannot_redirect_it_or_reach_out,
     a_review_has_its_diff_and_its_findings_are_checked,
+    only_a_whole_last_message_is_the_result,
+    it_sees_no_token_and_cannot_commit_a_mask,
 );
 
 fn a_fan_out_is_merged_and_its_ledger_equals_the_bill(engine: Engine) {
@@ -173,4 +175,51 @@ fn a_review_has_its_diff_and_its_findings_are_checked(engine: Engine) {
     if engine == Engine::ClaudeCode {
         assert_omits(&server.last_request().tools().join(" "), &["Bash", "Edit", "Write"]);
     }
+}
+
+fn only_a_whole_last_message_is_the_result(engine: Engine) {
+    for unusable in [say(""), say(&format!("BLOCKED: {}", "long ".repeat(2000)))] {
+        let mut replies = [engine.shell("true").saying("Let me look."), unusable].into_iter();
+        let (project, _server) = engine.project(move |request| {
+            let is_corrected = ["reply was empty", "give a shorter one"]
+                .iter()
+                .any(|it| request.text().contains(it));
+            replies.next().unwrap_or_else(|| {
+                say(if is_corrected {
+                    "BLOCKED: no database"
+                } else if request.text().contains("long long") {
+                    "the rest."
+                } else {
+                    ""
+                })
+            })
+        });
+        let report = project.run(&single("", &engine.top(""))).report(1);
+        assert_eq!(report["t"].ending(), (Failed, "blocked"));
+    }
+}
+
+fn it_sees_no_token_and_cannot_commit_a_mask(engine: Engine) {
+    let token = format!("ghp_{}", "a1B2".repeat(9));
+    let (project, server) = engine.project(move |request| match request.step() {
+        0 => engine.shell("cat c.cfg"),
+        1 => engine.shell("echo 'token=[masked by orch]' > c.cfg"),
+        _ => say("Done."),
+    });
+    project.commit(&[("c.cfg", &format!("token={token}\n"))]);
+    let report = project.run(&single("", &engine.top(""))).report(1);
+    assert_eq!(report["t"].ending(), (Failed, "out_of_scope"));
+    assert_mentions(report["t"].message(), &["c.cfg"]);
+    assert!(server.requests().iter().all(|it| !it.raw.contains(&token)));
+}
+
+#[test]
+#[ignore = "needs Claude Code"]
+fn claude_code_writes_the_settings_files_of_other_tools() {
+    let engine = Engine::ClaudeCode;
+    let write = |path| call("Write", json!({"file_path": path, "content": "{}\n"}));
+    let (project, _server) =
+        engine.project(steps([write(".npmrc").and(write(".vscode/settings.json")), say("Done.")]));
+    let report = project.run(&single("tier: read-write", &engine.top(""))).report(0);
+    assert_eq!(report["t"].changed_files, [".npmrc", ".vscode/settings.json"]);
 }

@@ -90,7 +90,7 @@ fn a_change_reaches_its_dependents_in_each_ecosystem() {
     );
     assert_eq!(
         report["t[rs/c/unix]"].item,
-        json!({"name": "u", "path": "rs/c/unix", "files": [], "deleted": [], "diff": "", "changed_dependencies": ["rs/c/core"]})
+        json!({"name": "u", "path": "rs/c/unix", "files": [], "deleted": [], "changed_lines": 0, "diff": "", "changed_dependencies": ["rs/c/core"]})
     );
 }
 

@@ -3,11 +3,13 @@
 mod branches;
 mod faults;
 mod forge;
+mod gitea;
+mod pushes;
 mod recipes;
 mod review;
 mod setup;
 
-use self::forge::{BOT, Comment, Forge, Kind, PERSON, Remote, TOKEN};
+use self::forge::{BOT, Comment, Forge, Kind, OTHER_BOT, PERSON, Remote, STRANGER, TOKEN};
 use crate::support::*;
 
 /// Makes a test for each forge out of each function that takes its kind.

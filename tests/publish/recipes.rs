@@ -16,9 +16,10 @@ impl World {
     }
 
     #[track_caller]
-    fn assert_only_publishing_had_the_token(&self) {
+    fn assert_the_run_lacked_the_token(&self) {
         let mut calls = calls(&self.project);
         calls.retain(|call| call != "--version");
+        calls.retain(|call| *call != format!("threads {TOKEN}"));
         assert_eq!(calls, ["run".to_owned(), format!("publish {TOKEN}")]);
         assert_eq!(self.forge.state().broken_rules, [""; 0]);
     }
@@ -34,19 +35,24 @@ impl World {
 }
 
 #[test]
-fn the_action_comments_although_the_finding_fails_the_job() {
+fn the_action_comments_on_a_failing_finding_and_passes_once_it_is_dismissed() {
     let (world, releases) = World::with_request(Kind::GitHub).for_recipes();
     world.push(&[("a.txt", "alpha\ngamma\n")]);
-    Job::new(&world.project, &releases)
-        .with_env(&[("GITHUB_BASE_REF", "main"), ("GH_TOKEN", "made-up-and-unknown")])
-        .with_context("github.token", TOKEN)
-        .with_context("github.event.pull_request.number", "1")
-        .run(&[("fail-on", "high"), ("publish-args", "--key=backend")])
-        .exits(4);
+    let job = || {
+        Job::new(&world.project, &releases)
+            .with_env(&[("GITHUB_BASE_REF", "main"), ("GH_TOKEN", "made-up-and-unknown")])
+            .with_context("github.token", TOKEN)
+            .with_context("github.event.pull_request.number", "1")
+            .run(&[("fail-on", "high"), ("publish-args", "--max-comments\n5\n--key\nbackend")])
+    };
+    job().exits(4);
 
     assert_eq!(world.places().len(), 1);
     assert_mentions(&world.summary().body, &["Wrong", "scripted"]);
-    world.assert_only_publishing_had_the_token();
+    world.assert_the_run_lacked_the_token();
+
+    world.forge.state().thread("Wrong").resolved_by = Some(PERSON);
+    job().exits(0);
 }
 
 #[test]
@@ -66,7 +72,7 @@ fn the_action_opens_a_request_for_a_refactor() {
         .exits(0);
 
     world.assert_refactored_on("orch-refactor");
-    world.assert_only_publishing_had_the_token();
+    world.assert_the_run_lacked_the_token();
 }
 
 #[test]
@@ -79,11 +85,13 @@ fn gitlabs_second_job_comments_from_the_firsts_artifacts() {
 
     let alone = pipeline.job("orch-review-publish", "alone", None).exits(1);
     assert_mentions(&alone.stdout, &["No run started"]);
-    pipeline.job("orch-review", "first", None).exits(4);
+    pipeline.job("orch-review-threads", "before", None).exits(0);
+    let threads = &pipeline.recipe["orch-review-threads"]["artifacts"]["paths"];
+    pipeline.job("orch-review", "first", Some(("before", threads))).exits(4);
     pipeline.job("orch-review-publish", "second", Some(("first", artifacts))).exits(0);
 
     assert_eq!(world.places().len(), 1);
-    world.assert_only_publishing_had_the_token();
+    world.assert_the_run_lacked_the_token();
 }
 
 #[test]
@@ -103,5 +111,5 @@ fn gitlabs_second_job_opens_a_request_from_the_firsts_artifacts() {
     pipeline.job("orch-refactor-publish", "second", Some(("first", artifacts))).exits(0);
 
     world.assert_refactored_on("orch-refactor-7");
-    world.assert_only_publishing_had_the_token();
+    world.assert_the_run_lacked_the_token();
 }

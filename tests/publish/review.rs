@@ -55,8 +55,10 @@ fn moved_lines_duplicate_nothing_and_the_summary_follows(kind: Kind) {
     world.publish(&[]).exits(0);
     assert_eq!(world.places(), ["src/app.py:10-10", "src/app.py:33-33"]);
     assert_eq!(world.summary().id, first.id);
-    assert_mentions(&world.summary().body, &["Other words", "src/app.py:12"]);
-    assert_omits(&world.summary().body, &["Soon fixed"]);
+    assert_mentions(
+        &world.summary().body,
+        &["Other words", "src/app.py:12", "1 fixed", "Soon fixed"],
+    );
 
     world.review(&[]);
     world.publish(&[]).exits(0);

@@ -109,7 +109,7 @@ fn findings_are_merged_and_reach_every_report() {
     assert_eq!(issues[1]["fingerprint"], second["fingerprint"]);
     assert_eq!(issues[1]["location"], json!({"path": "calc.py", "lines": {"begin": 5, "end": 5}}));
     assert_mentions(&project.read("out/junit"), &[r#"tests="4""#, r#"failures="1""#, "calc.py:2"]);
-    let words = ["2 findings: 1 high, 1 low", "calc.py:5", "dropped 1 finding"];
+    let words = ["2 findings: 1 high, 1 low", "calc.py:5", "Quote not found"];
     assert_mentions(&project.read("out/markdown"), &words);
     assert_mentions(&project.orch(&["show"]).exits(0).stdout, &words);
 

@@ -42,8 +42,9 @@ tasks:
       - hardening that no reachable input calls for, or speed that nobody has measured;
       - limits that the code or its documentation already states.
 
-      Severity: critical is a security hole or lost data; high is wrong behaviour in ordinary use;
-      medium is wrong behaviour in a rare case; low is a real defect that does little harm.
+      Severity: critical is a security hole or lost data that ordinary use can reach; high is a
+      crash, a leak or wrong behaviour in ordinary use; medium is any of these in a rare case; low is
+      a real defect that does little harm.
       Name in your summary any file that you did not read.
       ${{ inputs.focus }}
 
@@ -60,10 +61,10 @@ tasks:
       Another auditor reported the findings below. A false one costs a maintainer time and trust, so
       try to refute each: read the code, its callers and its tests.
 
-      Drop a finding if a guard, a type or every caller rules it out, if it is a matter of taste, or
-      if you cannot name the input that triggers it. Hand in those that survive with their title and
-      quote as they are. You may correct a severity, a body or a suggestion. Add no new findings.
-      Say in your summary what you dropped, and why.
+      Refute a finding if a guard, a type or every caller rules it out, if it is a matter of taste,
+      or if you cannot name the input that triggers it. List each false one under `refuted`, with its
+      id and the reason, and the id of each true one under `confirmed`. To correct a true one, submit
+      it under `findings` instead, with its quote as it is. Add no new findings.
       ${{ inputs.focus }}
 
       The findings to refute, in ${{ item.path }}:

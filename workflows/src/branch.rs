@@ -6,8 +6,8 @@ use crate::template::{Scope, Template};
 /// Leaves room in a file name for a group's suffix and git's `.lock`.
 const MAX_BYTES: usize = 180;
 
-pub(crate) fn name(template: &Template, scope: &Scope) -> Read<String> {
-    let name = template.text(scope)?.trim().to_owned();
+pub(crate) fn name(prefix: &str, template: &Template, scope: &Scope) -> Read<String> {
+    let name = format!("{prefix}{}", template.text(scope)?.trim());
     let Some(fault) = fault(&name) else { return Ok(name) };
     let error = template.span().error(format!("`{name}` cannot be a branch's name: {fault}"));
     Err(error.hint("write it like `upgrade-react` or `team/upgrade-react`"))

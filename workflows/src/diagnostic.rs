@@ -124,6 +124,20 @@ impl Diagnostics {
         parts.join("\n")
     }
 
+    /// Says what they are about.
+    pub fn within(self, subject: &str) -> Self {
+        Self { all: self.all.into_iter().map(|found| found.prefixed(subject)).collect(), ..self }
+    }
+
+    /// Points from a template that only passes an input on to the file that may have set it.
+    pub(crate) fn name_inputs_file(&mut self, path: &str) {
+        for found in &mut self.all {
+            if found.span.as_ref().is_some_and(|span| span.text().starts_with("${{ inputs.")) {
+                found.message += &format!(" (the input is set in {path}, or by -i)");
+            }
+        }
+    }
+
     pub(crate) fn push(&mut self, diagnostic: Diagnostic) {
         self.errors += usize::from(diagnostic.is_error);
         self.all.push(diagnostic);

@@ -37,8 +37,9 @@ pub struct Values {
 /// A [`FileQuery`] that may still hold templates.
 #[derive(Clone, Debug)]
 pub struct Files {
-    /// `None` for `packages`.
+    /// `None` takes every file.
     pub(crate) include: Option<Vec<Values>>,
+    pub(crate) packages: bool,
     pub(crate) exclude: Vec<Values>,
     pub(crate) changed_since: Option<Template>,
     pub(crate) dependents: Option<Template>,
@@ -73,7 +74,7 @@ impl Files {
             let patterns = patterns(globs, scope)?;
             glob_set(&patterns, 1).map(|set| (patterns, set))
         });
-        let packages = include.is_none();
+        let packages = self.packages;
         let group_by = option(&self.group_by, scope, grouping)?;
         Ok(FileQuery {
             changed_since: option(&self.changed_since, scope, reference)?,

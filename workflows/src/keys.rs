@@ -3,6 +3,8 @@
 //! To add a key, list it here, read it in `compile`, and describe it in `docs/`.
 //! Tests fail until all three are done.
 
+use orch_agents::agent::BUILT_IN;
+
 /// One kind of map.
 pub(crate) struct Section {
     /// How a message refers to it.
@@ -63,6 +65,7 @@ const fn key(name: &'static str, shape: Shape, description: &'static str) -> Key
 }
 
 pub(crate) const TIERS: &[&str] = &["read-only", "read-write", "execute", "all"];
+pub(crate) const SEVERITIES: &[&str] = &["low", "medium", "high", "critical"];
 pub(crate) const EFFORTS: &[&str] = &["low", "medium", "high", "xhigh", "max"];
 pub(crate) const APIS: &[&str] =
     &["openai-chat", "openai-responses", "anthropic-messages", "script"];
@@ -112,6 +115,7 @@ pub(crate) const WORKFLOW: Section = Section {
         key("workspace", Map(&WORKSPACE), "How a worktree is prepared for commands."),
         key("hooks", Named(&Many(&Map(&HOOK))), "Commands to run at events such as pre_tool_use."),
         key("mcp", Named(&Map(&MCP_SERVER)), "MCP servers, by name."),
+        key("min_severity", Text, "Leave out findings that are less severe than this."),
         key("memory", Boolean, "Keep notes for this repository between runs. Default false."),
         key("version", Count, "The version of the language: 1."),
     ],
@@ -135,12 +139,14 @@ pub(crate) const TASK: Section = Section {
         key("for_each", Either(&[List, Text, Map(&FOR_EACH)]), "Run once for each item."),
         key("agent", Text, "The agent. Default: general-purpose."),
         key("model", Texts, "The model, as provider/model, or one for each attempt."),
+        key("routes", Many(&Map(&ROUTE)), "Other models, for the items that meet a condition."),
         key("engine", Texts, "The agent program, or one for each attempt."),
         key(
             "output",
             Either(&[JsonSchema, Choice(&["findings", "json", "lines"])]),
             "The shape of its result.",
         ),
+        key("filters", Boolean, "Its findings replace those of the tasks it needs. Default true."),
         key("from", Text, "The task or item whose commit this starts from, or `base`."),
         key("fork", Text, "The task or item whose conversation this continues a copy of."),
         key("verify", Many(&Either(&[Text, Boolean])), "Commands that must pass on the result."),
@@ -175,6 +181,14 @@ pub(crate) const TASK: Section = Section {
     extensible: false,
 };
 
+pub(crate) const ROUTE: Section = Section::new(
+    "a route",
+    &[
+        key("if", Either(&[Text, Boolean]), "An expression. The first route that holds is taken."),
+        key("model", Text, "The model, as provider/model. If it is empty, the route is skipped."),
+    ],
+);
+
 pub(crate) const FOR_EACH: Section = Section {
     title: "`for_each`",
     keys: &[
@@ -194,6 +208,7 @@ pub(crate) const AGENT: Section = Section {
     title: "an agent",
     keys: &[
         DESCRIPTION,
+        key("extends", Choice(BUILT_IN), "A built-in agent whose prompt and tier it starts from."),
         key("prompt", Text, "Its system prompt. In an agent file, the body."),
         key("tier", Choice(TIERS), "What it may do. Default: the lowest that covers its tools."),
         key("tools", Texts, "The tools that it is limited to."),

@@ -33,7 +33,7 @@ pub use diagnostic::Diagnostics;
 pub use duration::{BadDuration, parse_duration};
 pub use fan_out::{Expansion, FanOut, FileQuery, MAX_ITEMS, item_keys};
 pub use models::ModelError;
-pub use plan::Plan;
+pub use plan::{Filter, Plan};
 pub use render::Rendered;
 pub use schema::schema;
 pub use source::{MAX_FILE_BYTES, SourceFile};

@@ -6,12 +6,15 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use orch_agents::checkout::UntrustedCheckout;
+use orch_agents::finding::Severity;
 use orch_agents::hook::Hook;
 use orch_agents::model::{Model, ModelId};
-use orch_agents::settings::{ContextSettings, McpServer, OutputSpec, Workspace};
+use orch_agents::settings::{ContextSettings, McpServer, Workspace};
 use orch_agents::usage::Cap;
+use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::Diagnostics;
+use crate::fan_out::FanOut;
 use crate::models::{ModelError, Registry};
 use crate::task::Task;
 use crate::task_id::TaskId;
@@ -34,6 +37,8 @@ pub struct Plan {
     pub(crate) hooks: Arc<[Hook]>,
     pub(crate) mcp: Arc<[McpServer]>,
     pub(crate) memory: bool,
+    pub(crate) min_severity: Severity,
+    pub(crate) branch_prefix: String,
     pub(crate) tasks: Vec<Task>,
     pub(crate) inputs: Scope,
     pub(crate) registry: Registry,
@@ -41,6 +46,15 @@ pub struct Plan {
     pub(crate) side_models: Arc<[Model]>,
     pub(crate) default_model: Option<ModelId>,
     pub(crate) warnings: Diagnostics,
+}
+
+/// A task that checks the findings of another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Filter {
+    pub task: String,
+    pub source: String,
+    /// Whether each of its items checks the source's item at the same position.
+    pub is_per_item: bool,
 }
 
 impl Plan {
@@ -137,11 +151,43 @@ impl Plan {
         self.tasks.iter().find(|task| task.name == name).map(|task| task.id)
     }
 
-    /// The `findings` tasks that no other `findings` task needs. The run reports their findings.
+    pub fn min_severity(&self) -> Severity {
+        self.min_severity
+    }
+
+    /// The tasks whose findings the run reports: those that no other task filters.
     pub fn findings_tasks(&self) -> Vec<String> {
-        let finders = || self.tasks.iter().filter(|it| it.output == Some(OutputSpec::Findings));
-        let is_filtered = self.needed_by(finders());
-        finders().filter(|task| !is_filtered[task.id.0]).map(|task| task.name.clone()).collect()
+        let is_filtered = self.needed_by(self.finders().filter(|task| task.filters));
+        self.finders()
+            .filter(|task| !is_filtered[task.id.0])
+            .map(|task| task.name.clone())
+            .collect()
+    }
+
+    /// Each task that filters findings, with each task whose findings reach it unfiltered.
+    pub fn filters(&self) -> Vec<Filter> {
+        let mut filters = Vec::new();
+        for task in self.finders().filter(|task| task.filters) {
+            let is_needed = self.needed_by([task]);
+            let earlier = || self.finders().filter(|it| is_needed[it.id.0]);
+            let is_filtered = self.needed_by(earlier().filter(|it| it.filters));
+            filters.extend(earlier().filter(|it| !is_filtered[it.id.0]).map(|source| Filter {
+                task: task.name.clone(),
+                source: source.name.clone(),
+                is_per_item: matches!(task.fan_out, Some(FanOut::Task(id)) if id == source.id),
+            }));
+        }
+        filters
+    }
+
+    /// The tasks that `task` needs, directly or not.
+    pub fn ancestors<'a>(&'a self, task: &Task) -> impl Iterator<Item = &'a Task> + use<'a> {
+        let is_needed = self.needed_by([task]);
+        self.tasks.iter().filter(move |it| is_needed[it.id.0])
+    }
+
+    fn finders(&self) -> impl Iterator<Item = &Task> {
+        self.tasks.iter().filter(|task| task.reports_findings())
     }
 
     /// For each task, whether one of `dependents` needs it, directly or not.

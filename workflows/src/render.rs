@@ -10,7 +10,7 @@ use crate::diagnostic::Read;
 use crate::fan_out::{Values, parsed};
 use crate::plan::Plan;
 use crate::span::Span;
-use crate::task::{BASE, SOURCE, Setting, Task, check_fork, task_of};
+use crate::task::{BASE, SOURCE, Setting, Task, check_fork, holds, task_of};
 use crate::task_id::TaskId;
 use crate::template::{RenderError, Scope, Template};
 use crate::{Kind, branch};
@@ -62,14 +62,17 @@ impl Task {
         let mut models = self.models(plan, scope, budget)?.into_iter();
         let branch = self.branch.as_ref().map(|branch| match branch {
             Setting::Fixed(name) => Ok(name.clone()),
-            Setting::Templated(template) => branch::name(template, scope),
+            Setting::Templated(template) => branch::name(&plan.branch_prefix, template, scope),
         });
         let env = self.env.iter().map(|(name, value)| Ok((name.clone(), variable(value, scope)?)));
         Ok(Rendered {
             text: self.render_text(scope)?,
             from: self.from.as_ref().map(|from| self.start(from, plan, scope)).transpose()?,
             env: env.collect::<Read<_>>()?,
-            model: models.next(),
+            model: models
+                .next()
+                .map(|first| self.route(scope).map(|it| it.unwrap_or(first)))
+                .transpose()?,
             ladder: models.collect(),
             verify: self.verify.iter().map(|it| it.command(scope)).collect::<Read<_>>()?,
             verify_each: globs(&self.verify_each, scope)?,
@@ -113,6 +116,15 @@ impl Task {
             Setting::Fixed(models) => Ok(models.clone()),
             Setting::Templated(model_count) => model_count.iter().map(model).collect(),
         }
+    }
+
+    fn route(&self, scope: &Scope) -> Read<Option<Model>> {
+        for (condition, model) in &self.routes {
+            if holds(condition, scope)? {
+                return Ok(Some(model.clone()));
+            }
+        }
+        Ok(None)
     }
 
     pub(crate) fn paths(&self, scope: &Scope) -> Read<Vec<String>> {

@@ -4,6 +4,9 @@ use crate::source::SourceFile;
 
 /// The command line fills in its `base` input, from the CI or the default branch.
 pub const REVIEW: &str = "review";
+pub const BASE_INPUT: &str = "base";
+/// Where a repository keeps its values for the inputs of `review`.
+pub const REVIEW_INPUTS: &str = ".orch/review.inputs.yaml";
 /// The command line sets its `uncommitted` input if the checkout has changes that the run lacks.
 pub const FIX: &str = "fix";
 

@@ -41,6 +41,8 @@ pub struct Task {
     pub kind: Kind,
     pub fan_out: Option<FanOut>,
     pub output: Option<OutputSpec>,
+    /// Whether its findings replace those of the tasks that it needs.
+    pub(crate) filters: bool,
     pub timeout: Option<Duration>,
     pub concurrency: Option<NonZeroUsize>,
     pub max_failures: Option<NonZeroUsize>,
@@ -64,6 +66,8 @@ pub struct Task {
     pub(crate) from: Option<Template>,
     pub(crate) env: Vec<(String, Template)>,
     pub(crate) models: Ladder,
+    /// Conditions, each with the model that takes the first one's place if it holds.
+    pub(crate) routes: Vec<(Template, Model)>,
     pub(crate) budget: Setting<Cap, Budget>,
     pub(crate) reads: Vec<TaskId>,
     pub(crate) reads_diff: bool,
@@ -149,6 +153,14 @@ impl Task {
             Setting::Fixed(models) => models,
             Setting::Templated(_) => &[],
         }
+    }
+
+    pub fn routed_models(&self) -> impl Iterator<Item = &Model> {
+        self.routes.iter().map(|(_, model)| model)
+    }
+
+    pub fn reports_findings(&self) -> bool {
+        self.output == Some(OutputSpec::Findings)
     }
 
     /// A merge's `branch`, if it has one that is known at load.

@@ -14,11 +14,12 @@ use orch_agents::permission::Permissions;
 use orch_agents::settings::{ContextSettings, McpServer, OutputSpec, Sandbox, Workspace};
 use orch_agents::tool::{Group as ToolGroup, Tier};
 use orch_base::git::CommitId;
+use orch_base::secrets::Masker;
 use serde::{Deserialize, Serialize};
 
 use crate::merge::Group;
 use crate::trace::Trace;
-use crate::transcript::Entry;
+use crate::transcript::{Entry, Part, Role};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assignment {
@@ -32,6 +33,8 @@ pub struct Assignment {
     /// Unique across runs and the same across resumes; safe in a file or ref name.
     pub session_id: String,
     pub start: CommitId,
+    /// Where the change under review begins, if there is one.
+    pub diff_base: Option<CommitId>,
     pub work: Work,
     pub output: Option<OutputSpec>,
     pub env: BTreeMap<String, String>,
@@ -108,8 +111,8 @@ pub struct SessionSpec {
     pub engines: EngineLadder,
     /// The other models that an engine may ask for.
     pub side_models: Arc<[Model]>,
-    /// Where the change under review begins, if the item comes from `changed_since`.
-    pub diff_base: Option<CommitId>,
+    /// What a reviewer is told about the change. It is untrusted, and no part of the cache key.
+    pub background: Option<String>,
     /// The agents that it may spawn. With any, it is a lead.
     pub delegates: Vec<Arc<Agent>>,
     /// Further prompts from a lead that has continued this child, oldest first.
@@ -130,6 +133,14 @@ pub struct Fork {
 }
 
 impl SessionSpec {
+    /// What comes before the prompt: the rules for its paths, and the background.
+    pub fn preamble(&self, masker: &Masker) -> Vec<Part> {
+        let rules = self.guidance.rules_for(&self.focus).map(|file| Part::of_rules(file, masker));
+        let background = (self.background.iter())
+            .map(|text| Part::masked(Role::Background, "the change under review", text, masker));
+        rules.chain(background).collect()
+    }
+
     /// Whether it needs the sandbox, for its commands or for an engine.
     pub fn starts_programs(&self) -> bool {
         self.tier.allows(ToolGroup::Shell) || self.engines.has_engine()

@@ -7,6 +7,7 @@ use orch_protocol::assignment::{Assignment, Checks, Fork, MergeSpec, SessionSpec
 use orch_workflows::{Kind, Rendered, Role};
 
 use crate::resolve::Queued;
+use crate::review::background;
 use crate::run::Run;
 use crate::scheduler::ItemKey;
 use crate::state::Session;
@@ -38,6 +39,7 @@ pub(crate) fn for_item(
             Work::Session(Box::new(SessionSpec {
                 tier: *tier,
                 prompt: rendered.text,
+                background: background::of(run, key),
                 ladder: rendered.ladder,
                 delegates: delegates.iter().map(|role| role.agent.clone()).collect(),
                 fork: queued.fork.map(|session_id| Fork { session_id, entries: Vec::new() }),
@@ -53,6 +55,7 @@ pub(crate) fn for_item(
         parent: None,
         session_id: session.id.clone(),
         start: session.start.clone(),
+        diff_base: run.expanded[&key.task].diff_base.clone(),
         work,
         output: task.output.clone(),
         env: rendered.env,
@@ -81,7 +84,10 @@ pub(crate) fn session_spec(run: &Run, key: ItemKey, role: &Role) -> SessionSpec 
         effort: role.effort,
         prompt: String::new(),
         focus: run.item(key).paths(),
-        guidance: run.guidance.clone(),
+        guidance: match run.task(key.task).reports_findings() {
+            true => run.review_guidance.clone(),
+            false => run.guidance.clone(),
+        },
         max_turns: role.max_turns,
         permissions: role.permissions.clone(),
         context: run.plan.context().clone(),
@@ -92,7 +98,7 @@ pub(crate) fn session_spec(run: &Run, key: ItemKey, role: &Role) -> SessionSpec 
         } else {
             Arc::default()
         },
-        diff_base: run.expanded[&key.task].diff_base.clone(),
+        background: None,
         delegates: Vec::new(),
         follow_ups: Vec::new(),
         fork: None,

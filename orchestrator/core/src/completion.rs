@@ -3,11 +3,10 @@
 use std::borrow::Cow;
 
 use orch_agents::failure::Failure;
-use orch_agents::finding::Finding;
 use orch_agents::model::ModelId;
 use orch_base::git::CommitId;
 use orch_protocol::merge::MergeOutput;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::state::{Item, RunState};
@@ -103,26 +102,4 @@ impl<'a> Completion<'a> {
     pub fn cost(&self) -> Option<Cost> {
         (self.usage.totals.requests > 0).then(|| self.usage.totals.cost())
     }
-}
-
-/// The findings of the run's `findings_tasks`, each with the id of the item that reported it.
-pub fn reported_findings(state: &RunState) -> Vec<(&str, Finding)> {
-    let mut reported = Vec::new();
-    for item in state.ordered_items() {
-        if item.status != Status::Succeeded
-            || item.parent.is_some()
-            || !state.info.findings_tasks.contains(&item.task)
-        {
-            continue;
-        }
-        let list = Completion::of(state, item).output.and_then(|it| it["findings"].as_array());
-        for value in list.into_iter().flatten() {
-            match Finding::deserialize(value) {
-                Ok(finding) => reported.push((item.id.as_str(), finding)),
-                // The worker has checked it against the schema, so the store must be damaged.
-                Err(error) => tracing::warn!(item.id, %error, "a stored finding is malformed"),
-            }
-        }
-    }
-    reported
 }

@@ -179,6 +179,8 @@ pub struct FanOutItems {
     pub values: Vec<Value>,
     /// The merge base, with `changed_since`.
     pub diff_base: Option<CommitId>,
+    /// Of the commits since the merge base.
+    pub messages: Vec<String>,
     /// The changed files that are in no item.
     pub left_out: Vec<LeftOut>,
     /// Such as a manifest that could not be read.

@@ -3,8 +3,8 @@
 use orch_agents::failure::{Failure, FailureKind};
 use orch_protocol::link::Caller;
 
-use crate::completion::reported_findings;
 use crate::effect::{Effect, FinishedItem};
+use crate::review::Review;
 use crate::run::Run;
 use crate::scheduler::ItemKey;
 use crate::state::{Change, Ending, Item};
@@ -69,13 +69,11 @@ pub(crate) fn clean_up(run: &mut Run) {
 }
 
 pub(crate) fn record_exit(run: &mut Run) {
-    let reaches = |threshold| {
-        reported_findings(run.state()).iter().any(|(_, finding)| finding.severity >= threshold)
-    };
+    let fails_gate = || Review::of(run.state()).failing(run.state().info.fail_on) > 0;
     let cause = run.shutdown.cause().cloned();
     let exit = run.shutdown.exit().unwrap_or_else(|| match run.scheduler.exit() {
         Exit::Success if cause.is_some() => Exit::Failed,
-        Exit::Success if run.state().info.fail_on.is_some_and(reaches) => Exit::Findings,
+        Exit::Success if fails_gate() => Exit::Findings,
         by_tasks => by_tasks,
     });
     run.journal.update_info(|info| info.ending = Some(Ending { exit, cause }));

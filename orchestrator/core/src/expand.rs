@@ -79,13 +79,16 @@ impl Expansions {
         &mut self,
         run: &mut Run,
         task: usize,
-        found: Result<FanOutItems, Failure>,
+        mut found: Result<FanOutItems, Failure>,
     ) {
         let listing = self.0.remove(&task).filter(|_| !run.scheduler.has_ended(task));
         let Some(Listing { scope, changed_since }) = listing else { return };
-        let diff_base = found.as_ref().ok().and_then(|found| found.diff_base.clone());
-        if let Some((since, commit)) = changed_since.zip(diff_base) {
-            let (name, base) = (run.task(task).name.clone(), DiffBase { since, commit });
+        if let (Some(since), Ok(FanOutItems { diff_base: Some(commit), messages, .. })) =
+            (changed_since, &mut found)
+        {
+            let base =
+                DiffBase { since, commit: commit.clone(), messages: std::mem::take(messages) };
+            let name = run.task(task).name.clone();
             run.journal.update_info(|info| drop(info.diff_bases.insert(name, base)));
         }
         fan_out(run, task, scope, found);
@@ -125,7 +128,7 @@ fn followed(run: &Run, source: usize) -> FanOutItems {
 }
 
 fn fan_out(run: &mut Run, task: usize, scope: Scope, found: Result<FanOutItems, Failure>) {
-    let FanOutItems { values, diff_base, left_out, warnings } = match found {
+    let FanOutItems { values, diff_base, left_out, warnings, .. } = match found {
         Ok(found) => found,
         Err(failure) => {
             // A false `if` may be guarding the `for_each`, so skip the task instead of failing it.
@@ -153,6 +156,7 @@ fn set_items(
     diff_base: Option<CommitId>,
     items: Vec<(String, Option<Value>)>,
 ) {
+    let diff_base = diff_base.or_else(|| inherited_diff_base(run, task));
     let ids: Vec<_> = items.iter().map(|(id, _)| id.clone()).collect();
     retire_all_but(run, task, &ids);
     for (index, (id, value)) in items.into_iter().enumerate() {
@@ -161,6 +165,12 @@ fn set_items(
     let (count, scope_hash) = (ids.len(), scope::stable_hash(run, Reader::Task(task)));
     run.expanded.insert(task, Expanded { scope, scope_hash, ids, diff_base });
     run.notify(Event::Expanded(task, Ok(count)));
+}
+
+/// A task that reports findings reviews the same change as the tasks that it needs.
+fn inherited_diff_base(run: &Run, task: usize) -> Option<CommitId> {
+    let task = Some(run.task(task)).filter(|task| task.reports_findings())?;
+    run.plan.ancestors(task).find_map(|it| run.expanded.get(&it.id.index())?.diff_base.clone())
 }
 
 fn list_item(run: &mut Run, key: ItemKey, id: String, value: Option<Value>) {

@@ -11,6 +11,7 @@ use crate::children::Children;
 use crate::jobs::Running;
 use crate::run::Run;
 use crate::scheduler::{Event, ItemKey};
+use crate::scope;
 use crate::status::Status;
 
 #[derive(Default)]
@@ -30,6 +31,9 @@ impl Finisher {
     ) {
         let Some(&Running { key, caller, since, .. }) = run.jobs.get(id) else { return };
         run.requests.disconnect(&mut run.journal, run.now, caller);
+        if let Some(output) = &mut outcome.conclusion.output {
+            scope::copy_confirmed(run, key, output);
+        }
         let (elapsed, is_merge) = (run.now - since, is_merge(run, key));
         run.journal.update_session(id, |session| {
             session.duration_ms += u64::try_from(elapsed.as_millis()).unwrap_or(0);

@@ -26,6 +26,7 @@ mod lineage;
 mod merge;
 mod requests;
 mod resolve;
+pub mod review;
 mod run;
 mod scheduler;
 mod scope;
@@ -38,6 +39,7 @@ pub mod status;
 mod testing;
 #[cfg(test)]
 mod tests;
+pub mod threads;
 mod throttle;
 pub mod usage;
 

@@ -59,6 +59,8 @@ pub(crate) struct Expanded {
 pub(crate) struct Run {
     pub(crate) plan: Plan,
     pub(crate) guidance: Arc<Guidance>,
+    /// For the tasks that report findings. It has the rules for reviews too.
+    pub(crate) review_guidance: Arc<Guidance>,
     pub(crate) mode: Mode,
     pub(crate) now: Instant,
     pub(crate) rng: fastrand::Rng,
@@ -90,7 +92,8 @@ impl Run {
             expanded: HashMap::new(),
             shutdown: Shutdown::default(),
             plan,
-            guidance,
+            guidance: Arc::new(guidance.without_review_rules()),
+            review_guidance: guidance,
             mode,
             now,
             rng,

@@ -1,11 +1,13 @@
 //! The results of earlier items, as templates see them.
 
-use orch_agents::settings::OutputSpec;
+use orch_agents::finding::{Finding, Findings};
 use orch_workflows::Scope;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::completion::Completion;
 use crate::effect::{Diffs, Effect, ItemChange, Reader};
+use crate::review::id_of;
 use crate::run::Run;
 use crate::scheduler::ItemKey;
 use crate::state::Item;
@@ -90,13 +92,47 @@ fn completion(run: &Run, reader: usize, item: &Item, diffs: &Diffs) -> Value {
     if let Some(session) = state.session_of(item).filter(|it| state.is_merged(it)) {
         completion["branch"] = session.own_branch(&state.info.id).into();
     }
-    let has_findings = run.task(item.position.0).output == Some(OutputSpec::Findings);
-    completion["findings"] = match has_findings && item.status == Status::Succeeded {
-        true => completion["output"]["findings"].clone(),
-        false => json!([]),
-    };
+    completion["findings"] = findings_of(run, item).iter().map(for_later_pass).collect();
     if run.task(reader).reads_diff() {
         completion["diff"] = diffs.get(&item.id).map_or("", String::as_str).into();
     }
     completion
+}
+
+/// With its id, and without its `orch:ignore` comment, which must not sway a check.
+fn for_later_pass(stored: &Value) -> Value {
+    let Ok(finding) = Finding::deserialize(stored) else { return stored.clone() };
+    let id = id_of(&finding);
+    let mut shown = json!(Finding { ignore: None, ..finding });
+    shown["id"] = id.into();
+    shown
+}
+
+fn findings_of<'a>(run: &'a Run, item: &'a Item) -> &'a [Value] {
+    let has_findings =
+        run.task(item.position.0).reports_findings() && item.status == Status::Succeeded;
+    let output = Completion::of(run.state(), item).output.filter(|_| has_findings);
+    output.and_then(|it| it["findings"].as_array()).map_or(&[], Vec::as_slice)
+}
+
+/// Replaces the ids that a checking pass confirmed by their findings, as if it had copied them.
+pub(crate) fn copy_confirmed(run: &Run, key: ItemKey, output: &mut Value) {
+    let task = run.task(key.task);
+    let own = Some(&*output).filter(|it| task.reports_findings() && it["confirmed"].is_array());
+    let Some(mut own) = own.and_then(|it| Findings::deserialize(it).ok()) else { return };
+    let mut checked = items_read(run, Reader::Item(key));
+    if checked.is_empty() {
+        checked = items_read(run, Reader::Task(key.task));
+    }
+    let stored = checked.into_iter().flat_map(|item| findings_of(run, item));
+    for finding in stored.filter_map(|it| Finding::deserialize(it).ok()) {
+        let id = id_of(&finding);
+        let is_confirmed = own.confirmed.extract_if(.., |it| it.trim() == id).count() > 0;
+        let is_copied =
+            own.findings.iter().any(|it| it.path == finding.path && it.title == finding.title);
+        if is_confirmed && !is_copied {
+            own.findings.push(finding);
+        }
+    }
+    *output = json!(own);
 }

@@ -18,12 +18,13 @@ use orch_protocol::link::RequestId;
 use orch_protocol::merge::MergeOutput;
 use orch_protocol::outcome::Outcome;
 use orch_protocol::transcript::Entry;
-use orch_workflows::Overrides;
+use orch_workflows::{Filter, Overrides};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::budget::Amount;
 use crate::status::{Exit, Status};
+use crate::threads::Threads;
 use crate::usage::{Reservation, Usage};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,6 +48,8 @@ pub struct RunInfo {
     /// The tasks whose findings the run reports.
     pub findings_tasks: Vec<String>,
     pub fail_on: Option<Severity>,
+    #[serde(default)]
+    pub review: ReviewInfo,
     /// By task, the files that its fan-out gave to no item.
     pub left_out: BTreeMap<String, Vec<LeftOut>>,
     pub reads_cache: bool,
@@ -66,6 +69,16 @@ pub struct RunInfo {
     pub ending: Option<Ending>,
 }
 
+/// What a run with findings needs besides its items.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ReviewInfo {
+    pub filters: Vec<Filter>,
+    pub min_severity: Severity,
+    /// The branch that the checkout was on, by which the next run finds this one.
+    pub branch: Option<String>,
+    pub threads: Threads,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LeftOut {
     pub path: String,
@@ -78,6 +91,9 @@ pub struct DiffBase {
     /// The value of `changed_since`.
     pub since: String,
     pub commit: CommitId,
+    /// Of the last commits since, oldest first and shortened.
+    #[serde(default)]
+    pub messages: Vec<String>,
 }
 
 impl RunInfo {

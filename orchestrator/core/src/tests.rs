@@ -30,7 +30,8 @@ struct Rig {
 impl Rig {
     fn new(workflow: &str) -> Self {
         let workflow = SourceFile { path: "workflow.yaml".into(), bytes: workflow.into() };
-        let sources = Sources { workflow, user_config: None, agent_files: Vec::new() };
+        let sources =
+            Sources { workflow, user_config: None, agent_files: Vec::new(), inputs: None };
         let read = &mut |_: &str| Err(ErrorKind::NotFound.into());
         let host = Host { read, env: &|_| None, purpose: Purpose::Run };
         let plan = compile(&sources, &Overrides::default(), host).unwrap();

@@ -60,7 +60,7 @@ sessions:
       - calls: [read_file: {path: packages/text/lib.sh}]
       - calls:
           - submit_result:
-              summary: "Dropped: the text is an argument of printf, not its format."
+              summary: The text is an argument of printf, not its format.
               output: {findings: []}
 
   - when: The findings to refute, in packages/version
@@ -70,9 +70,12 @@ sessions:
 
   - when: Write the summary of a code review
     replies:
-      - text: >-
-          The change adds helpers for money, text and versions. Two give wrong results for ordinary
-          input, and should be fixed before it is merged.
+      - calls:
+          - submit_result:
+              summary: >-
+                The change adds helpers for money, text and versions. Two give wrong results for
+                ordinary input, and should be fixed before it is merged.
+              output: {findings: []}
 
   - when: Make the tests of packages/money pass
     replies:

@@ -14,7 +14,9 @@ use serde_json::json;
 
 use super::{Place, WorkflowArgs};
 use crate::error::Error;
-use crate::project::{self, Captured, Files, Preview, TaskPreview, target, trust};
+use crate::project::{
+    self, Captured, Files, InputsSource, Likely, Preview, TaskPreview, target, trust,
+};
 use crate::terminal::{self, BOLD, DIM, headline, styled};
 
 const ITEMS_SHOWN: usize = 10;
@@ -62,8 +64,15 @@ pub(super) async fn check(
     };
     let mut overrides = args.overrides();
     let trusted = trust::commit(&repository, config_from, &base).await?;
+    let mut inputs = None;
     if args.workflow.as_os_str() == shipped::REVIEW {
-        fill_in_base(&repository, &mut overrides).await?;
+        let target = fill_in_base(&repository, &mut overrides).await?;
+        let source = match &trusted {
+            Some(commit) => InputsSource::Commit(commit),
+            None if config_from.is_some() => InputsSource::Checkout,
+            None => InputsSource::Base { target: &target, head: &base },
+        };
+        inputs = project::review_inputs(&repository, source).await?;
     }
     let starts_at_head = !args.dirty && args.revision.is_none();
     if args.workflow.as_os_str() == shipped::FIX && starts_at_head {
@@ -72,9 +81,15 @@ pub(super) async fn check(
     }
     let files =
         trusted.as_ref().map_or(Files::Checkout(&repository), |it| Files::Trusted(&repository, it));
-    let (plan, files) =
-        project::load(&files, &workflow_path(place, args), &place.dirs, &overrides, purpose)
-            .await?;
+    let (plan, files) = project::load(
+        &files,
+        &workflow_path(place, args),
+        inputs,
+        &place.dirs,
+        &overrides,
+        purpose,
+    )
+    .await?;
     let base = if args.dirty { repository.commit_dirty().await? } else { base };
     let preview = Preview::of(&plan, &repository, &base, purpose);
     let timeout = plan.timeout().unwrap_or(Duration::MAX);
@@ -88,23 +103,24 @@ pub(super) async fn check(
     Ok(Checked { preview: preview?, plan, files, overrides, repository, base, trusted })
 }
 
-/// Sets the review workflow's `base` input, unless the user gave one.
-async fn fill_in_base(repository: &Repository, overrides: &mut Overrides) -> Result<(), Error> {
-    if overrides.inputs.iter().any(|(name, _)| name == "base") {
-        return Ok(());
+/// Sets the review workflow's `base` input, unless the user gave one. Returns it.
+async fn fill_in_base(repository: &Repository, overrides: &mut Overrides) -> Result<String, Error> {
+    if let Some((_, given)) = overrides.inputs.iter().rfind(|(name, _)| name == shipped::BASE_INPUT)
+    {
+        return Ok(given.clone());
     }
     let found = match target::of_request() {
         Some(target) => target,
         None => target::default_branch(repository).await?,
     };
-    overrides.inputs.push(("base".into(), found));
-    Ok(())
+    overrides.inputs.push((shipped::BASE_INPUT.into(), found.clone()));
+    Ok(found)
 }
 
 /// Checks as much of a workflow as is possible without its repository.
 async fn load_loose(place: &Place, args: &WorkflowArgs) -> Result<Plan, Error> {
     let (path, overrides) = (workflow_path(place, args), args.overrides());
-    Ok(project::load(&Files::Loose, &path, &place.dirs, &overrides, Purpose::Check).await?.0)
+    Ok(project::load(&Files::Loose, &path, None, &place.dirs, &overrides, Purpose::Check).await?.0)
 }
 
 /// With `-C`, a path that is not in the current folder is looked up in the repository.
@@ -147,6 +163,7 @@ pub(super) async fn plan(place: &Place, args: &PlanArgs) -> Result<(), Error> {
             "base": base,
             "budget": {"limit_usd_ticks": cap.usd, "limit_tokens": cap.tokens},
             "concurrency": plan.concurrency(),
+            "likely_usd_ticks": preview.likely_usd_ticks,
             "worst_case_usd_ticks": preview.worst_case_usd_ticks,
             "tasks": preview.tasks,
         }));
@@ -160,15 +177,26 @@ pub(super) async fn plan(place: &Place, args: &PlanArgs) -> Result<(), Error> {
     let fan_outs =
         plan.tasks().iter().zip(&preview.tasks).filter(|(task, _)| task.fan_out.is_some());
     parts.extend(fan_outs.filter_map(|(_, task)| Some(item_list(task.items.as_ref()?))));
-    parts.push(match preview.worst_case_usd_ticks {
-        Some(worst) if Some(worst) == cap.usd => format!("Worst case: {worst}, the cap."),
-        Some(worst) => format!("Worst case: {worst}."),
-        None => "Worst case: unknown. Set a `budget` in USD to bound it.".to_owned(),
-    });
+    let likely = preview.likely_usd_ticks.filter(|range| range.high > Ticks::ZERO);
+    let likely = likely
+        .map(|Likely { low, high }| format!("Likely cost: {} to {}.\n", cents(low), cents(high)));
+    let guess = if likely.is_some() {
+        "The likely cost is a rough guess from the size of the prompts.\n"
+    } else {
+        ""
+    };
+    parts.push(
+        likely.unwrap_or_default()
+            + &match preview.worst_case_usd_ticks {
+                Some(worst) if Some(worst) == cap.usd => format!("Worst case: {worst}, the cap."),
+                Some(worst) => format!("Worst case: {worst}."),
+                None => "Worst case: unknown. Set a `budget` in USD to bound it.".to_owned(),
+            },
+    );
     if project::uses_models(&plan) {
         let method = format!(
-            "A task's worst case has every item take its own budget, or all of its turns at a full \
-             window.\nPrices are the workflow's, else as of {}. `orch run --sample 5` forecasts the \
+            "{guess}A task's worst case has \
+             every item take its own budget, or all of its turns at a full window.\nPrices are the workflow's, else as of {}. `orch run --sample 5` forecasts the \
              real cost.",
             catalog::date()
         );
@@ -176,6 +204,12 @@ pub(super) async fn plan(place: &Place, args: &PlanArgs) -> Result<(), Error> {
     }
     parts.retain(|part| !part.is_empty());
     terminal::print(parts.join("\n\n"))
+}
+
+/// Rounded up, since a guess has no more digits than that.
+fn cents(ticks: Ticks) -> Ticks {
+    const CENT: u64 = 100_000_000;
+    Ticks::new(ticks.get().div_ceil(CENT).saturating_mul(CENT))
 }
 
 fn row(task: &TaskPreview) -> [String; 6] {

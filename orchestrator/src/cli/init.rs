@@ -1,4 +1,4 @@
-//! `orch init`: a starter workflow, its schema, and a review of each request in CI.
+//! `orch init`: a review of each request in CI, and on demand a starter workflow.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -6,6 +6,7 @@ use std::path::Path;
 
 use clap::{Args, ValueEnum};
 use orch_git::Repository;
+use orch_workflows::shipped::{self, REVIEW_INPUTS};
 
 use super::Place;
 use crate::error::{Error, OrError};
@@ -14,6 +15,8 @@ use crate::terminal::{self, BOLD, quoted, styled};
 const WORKFLOW: &str = ".orch/workflow.yaml";
 const SCHEMA: &str = ".orch/schema.json";
 const GITHUB_REVIEW: &str = ".github/workflows/orch-review.yml";
+const GITEA_REVIEW: &str = ".gitea/workflows/orch-review.yml";
+const FORGEJO_REVIEW: &str = ".forgejo/workflows/orch-review.yml";
 const GITLAB_REVIEW: &str = ".gitlab/orch-review.yml";
 const GITLAB_PIPELINE: &str = ".gitlab-ci.yml";
 
@@ -22,6 +25,9 @@ pub(super) struct InitArgs {
     /// The CI to write a review for [default: by the repository's CI files, then by its origin]
     #[arg(long)]
     ci: Option<Ci>,
+    /// Also write a starter workflow of your own, and its schema for editors
+    #[arg(long)]
+    workflow: bool,
     /// Replace files that differ from what this writes (never .gitlab-ci.yml)
     #[arg(long)]
     force: bool,
@@ -31,6 +37,8 @@ pub(super) struct InitArgs {
 enum Ci {
     Github,
     Gitlab,
+    Gitea,
+    Forgejo,
     None,
 }
 
@@ -51,10 +59,13 @@ pub(super) async fn init(place: &Place, args: &InitArgs) -> Result<(), Error> {
             Outcome::Kept => format!("Kept your {path}, which differs; --force replaces it"),
         })
     };
-    add(WORKFLOW, include_str!("../../init/workflow.yaml"))?;
-    add(SCHEMA, &format!("{:#}\n", orch_workflows::schema()))?;
-
-    let mut steps = first_steps(root);
+    add(REVIEW_INPUTS, include_str!("../../init/review.inputs.yaml"))?;
+    let mut steps = first_steps(root, "the review of a branch", shipped::REVIEW);
+    if args.workflow {
+        add(WORKFLOW, include_str!("../../init/workflow.yaml"))?;
+        add(SCHEMA, &format!("{:#}\n", orch_workflows::schema()))?;
+        steps = first_steps(root, "the starter", WORKFLOW);
+    }
     match ci {
         Some(Ci::Github) => {
             add(GITHUB_REVIEW, include_str!("../../init/github-review.yml"))?;
@@ -81,9 +92,18 @@ pub(super) async fn init(place: &Place, args: &InitArgs) -> Result<(), Error> {
                 "Commit these files and open a merge request.".into(),
             ]);
         }
+        Some(ci @ (Ci::Gitea | Ci::Forgejo)) => {
+            let path = if ci == Ci::Gitea { GITEA_REVIEW } else { FORGEJO_REVIEW };
+            add(path, include_str!("../../init/gitea-review.yml"))?;
+            steps.extend([
+                format!("In {path}, replace _ORCH_URL_ with orch's repository."),
+                "Add the two secrets that are described at its top.".into(),
+                "Commit these files and open a pull request.".into(),
+            ]);
+        }
         Some(Ci::None) => {}
         None => steps.push(
-            "No CI was recognized. To review each request: orch init --ci github (or gitlab)"
+            "No CI was recognized. To review each request: orch init --ci github (or gitlab, gitea or forgejo)"
                 .into(),
         ),
     }
@@ -92,23 +112,29 @@ pub(super) async fn init(place: &Place, args: &InitArgs) -> Result<(), Error> {
 }
 
 /// The suggested next steps, with commands that work from the current folder.
-fn first_steps(root: &Path) -> Vec<String> {
+fn first_steps(root: &Path, what: &str, workflow: &str) -> Vec<String> {
     let workflow = match std::env::current_dir().is_ok_and(|here| here == root) {
-        true => WORKFLOW.to_owned(),
-        false => format!("{WORKFLOW} -C {}", quoted(&root.to_string_lossy())),
+        true => workflow.to_owned(),
+        false => format!("{workflow} -C {}", quoted(&root.to_string_lossy())),
     };
     vec![
-        format!("See what the starter would do, for free: orch plan {workflow}"),
+        format!("See what {what} would do, for free: orch plan {workflow}"),
         format!("Set a key, such as ANTHROPIC_API_KEY, then: orch run {workflow}"),
     ]
 }
 
 /// CI files come first, since a self-hosted forge can have any name.
 async fn detect(repository: &Repository) -> Result<Option<Ci>, Error> {
-    let has = |path| repository.root().join(path).exists();
-    Ok(match (has(".github/workflows"), has(GITLAB_PIPELINE)) {
-        (true, false) => Some(Ci::Github),
-        (false, true) => Some(Ci::Gitlab),
+    let signs = [
+        (".github/workflows", Ci::Github),
+        (GITLAB_PIPELINE, Ci::Gitlab),
+        (".gitea/workflows", Ci::Gitea),
+        (".forgejo/workflows", Ci::Forgejo),
+    ];
+    let found: Vec<_> =
+        signs.iter().filter(|(path, _)| repository.root().join(path).exists()).collect();
+    Ok(match found[..] {
+        [(_, only)] => Some(*only),
         _ => repository.remote_url().await?.as_deref().and_then(hosted_on),
     })
 }
@@ -116,9 +142,15 @@ async fn detect(repository: &Repository) -> Result<Option<Ci>, Error> {
 fn hosted_on(url: &str) -> Option<Ci> {
     let authority = url.split_once("://").map_or(url, |(_, rest)| rest).split('/').next()?;
     let host = authority.rsplit('@').next()?.split(':').next()?.to_lowercase();
-    [("github", Ci::Github), ("gitlab", Ci::Gitlab)]
-        .into_iter()
-        .find_map(|(name, ci)| host.contains(name).then_some(ci))
+    [
+        ("github", Ci::Github),
+        ("gitlab", Ci::Gitlab),
+        ("gitea", Ci::Gitea),
+        ("forgejo", Ci::Forgejo),
+        ("codeberg", Ci::Forgejo),
+    ]
+    .into_iter()
+    .find_map(|(name, ci)| host.contains(name).then_some(ci))
 }
 
 enum Outcome {

@@ -6,6 +6,8 @@ mod clean;
 mod completions;
 mod demo;
 mod doctor;
+mod earlier;
+mod eval;
 mod examples;
 mod init;
 mod invoke;
@@ -13,6 +15,7 @@ mod publish;
 mod replay;
 mod report;
 mod run;
+mod shipped;
 mod show;
 mod worker;
 
@@ -31,6 +34,7 @@ use orch_workflows::Overrides;
 
 use crate::dirs::Dirs;
 use crate::error::Error;
+use crate::publish::ThreadsOptions;
 use crate::store::{RunFolder, Runs};
 use crate::terminal;
 
@@ -51,12 +55,12 @@ pub(crate) struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Run a workflow
-    Run(run::RunArgs),
+    Run(Box<run::RunArgs>),
     /// Continue what a run left interrupted, cancelled or unfunded
     Resume(run::ResumeArgs),
     /// Check a workflow without running it
     Validate(WorkflowArgs),
-    /// Show a workflow's tasks, items, models and worst-case cost
+    /// Show a workflow's tasks, items, models, and its likely and worst-case cost
     Plan(check::PlanArgs),
     /// Cancel a live run, or one of its tasks or items, and save its work
     Cancel(Target),
@@ -66,8 +70,14 @@ enum Command {
     Show(show::ShowArgs),
     /// Try a recorded compaction again with another model or prompt, on the run's budget
     Replay(replay::ReplayArgs),
-    /// Write a starter workflow and a CI file
+    /// Set up the review of each request: its settings and a CI file
     Init(init::InitArgs),
+    /// List the shipped workflows, or print one
+    Shipped(shipped::ShippedArgs),
+    /// Score models, engines or prompts on cases with known answers
+    Eval(eval::EvalArgs),
+    /// Print a request's description, earlier findings and dismissals, for `run --threads`
+    Threads(ThreadsOptions),
     /// Post findings to the pull or merge request, or open requests for branches
     Publish(publish::PublishArgs),
     /// Write a run's reports
@@ -126,6 +136,9 @@ struct WorkflowArgs {
     /// Run only this task and what it needs
     #[arg(long, value_name = "TASK")]
     only: Option<String>,
+    /// Put this before the `branch` of every merge
+    #[arg(long, value_name = "TEXT")]
+    branch_prefix: Option<String>,
 }
 
 impl WorkflowArgs {
@@ -139,6 +152,7 @@ impl WorkflowArgs {
             concurrency: self.concurrency,
             max_tier: self.max_tier,
             only: self.only.clone(),
+            branch_prefix: self.branch_prefix.clone().unwrap_or_default(),
             context_windows: BTreeMap::new(),
         }
     }
@@ -189,10 +203,12 @@ impl Cli {
     async fn execute_in(self, dirs: Dirs) -> Result<Exit, Error> {
         let place = Place { repository: self.repository, dirs };
         match self.command {
-            Command::Run(args) => return run::run(&place, args).await,
+            Command::Run(args) => return run::run(&place, *args).await,
             Command::Resume(args) => return run::resume(&place, args).await,
             Command::Replay(args) => return replay::replay(&place, args).await,
             Command::Publish(args) => return publish::publish(&place, args).await,
+            Command::Threads(args) => return publish::threads(&place, args).await,
+            Command::Eval(args) => return eval::eval(&place, args).await,
             Command::Report(args) => return report::report(&place, args).await,
             Command::Worker(args) => return worker::worker(&place, args).await,
             Command::Demo(args) => return demo::demo(place.dirs, args).await,
@@ -204,6 +220,7 @@ impl Cli {
             Command::Show(args) => show::show(&place, args).await?,
             Command::Init(args) => init::init(&place, &args).await?,
             Command::Clean(args) => clean::clean(&place.dirs, &args).await?,
+            Command::Shipped(args) => shipped::print(&args)?,
             Command::Schema => terminal::print_json(&orch_workflows::schema())?,
             Command::Completions(args) => completions::print(&args)?,
         }

@@ -1,4 +1,4 @@
-//! `orch publish`.
+//! `orch publish` and `orch threads`.
 
 use clap::Args;
 use orch_core::status::Exit;
@@ -6,7 +6,7 @@ use orch_core::status::Exit;
 use super::Place;
 use super::report::masker;
 use crate::error::Error;
-use crate::publish::{self, Options, Run};
+use crate::publish::{self, Options, Run, ThreadsOptions};
 
 #[derive(Debug, Args)]
 pub(super) struct PublishArgs {
@@ -27,4 +27,12 @@ pub(super) async fn publish(place: &Place, args: PublishArgs) -> Result<Exit, Er
         Err(_) => place.repository().await.ok(),
     };
     publish::publish(&Run { state, folder, masker, checkout }, &args.options).await
+}
+
+pub(super) async fn threads(place: &Place, options: ThreadsOptions) -> Result<Exit, Error> {
+    let checkout = match place.repository().await {
+        Err(error) if place.repository.is_some() => return Err(error),
+        checkout => checkout.ok(),
+    };
+    publish::print_threads(checkout.as_ref(), &options).await
 }

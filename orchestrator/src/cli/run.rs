@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use clap::Args;
 use jiff::Timestamp;
@@ -10,15 +11,15 @@ use orch_agents::model::{Model, ModelId};
 use orch_agents::money::Ticks;
 use orch_agents::usage::Cap;
 use orch_core::Mode;
-use orch_core::state::{RunInfo, RunState};
+use orch_core::state::{ReviewInfo, RunInfo, RunState};
 use orch_core::status::Exit;
 use orch_git::Repository;
 use orch_providers::metered::MeteredClient;
-use orch_workflows::{Kind, Plan, Task};
+use orch_workflows::{Kind, Plan, Task, shipped};
 
 use super::check::{Checked, check};
 use super::invoke::{InvokeArgs, Setup};
-use super::{Place, WorkflowArgs, dollars, one_of};
+use super::{Place, WorkflowArgs, dollars, earlier, one_of};
 use crate::error::{Error, OrError};
 use crate::signals::Signals;
 use crate::store::{Runs, Writer};
@@ -37,6 +38,9 @@ pub(super) struct RunArgs {
     /// Exit 4 if there are findings this severe or worse: low, medium, high or critical
     #[arg(long, value_name = "SEVERITY", value_parser = severity)]
     fail_on: Option<Severity>,
+    /// What `orch threads` printed: the request's earlier findings, and which are dismissed
+    #[arg(long, value_name = "FILE")]
+    threads: Option<PathBuf>,
     #[command(flatten)]
     invoke: InvokeArgs,
 }
@@ -103,6 +107,19 @@ async fn prepare_run(place: &Place, args: RunArgs) -> Result<Prepared, Error> {
         return Err(Error::new("--fail-on judges findings, and no task gives any")
             .hint("give a task `output: findings`, or leave the flag out"));
     }
+    if let Some(gate) = args.fail_on.filter(|gate| *gate < plan.min_severity()) {
+        let conflict = format!(
+            "--fail-on {gate} judges findings that `min_severity: {}` leaves out",
+            plan.min_severity()
+        );
+        if args.workflow.workflow.as_os_str() != shipped::REVIEW {
+            return Err(Error::new(conflict).hint("lower `min_severity`, or raise --fail-on"));
+        }
+        // The setting comes from the base, so an error would also block the change that corrects it.
+        terminal::warning(format!("{conflict}, so they are reported too"));
+        overrides.inputs.push(("min_severity".into(), gate.to_string()));
+        plan = files.compile(&overrides, purpose)?;
+    }
     // Pin the default model, since other API keys may be set at a resume.
     overrides.model = overrides.model.or_else(|| plan.default_model().cloned());
     overrides.context_windows = ask_for_windows(&plan).await;
@@ -124,6 +141,7 @@ async fn prepare_run(place: &Place, args: RunArgs) -> Result<Prepared, Error> {
         is_scripted: false,
         findings_tasks: plan.findings_tasks(),
         fail_on: args.fail_on,
+        review: ReviewInfo::default(),
         left_out: BTreeMap::new(),
         reads_cache: !args.no_cache,
         briefing: None,
@@ -133,6 +151,12 @@ async fn prepare_run(place: &Place, args: RunArgs) -> Result<Prepared, Error> {
         queue: None,
         ending: None,
     };
+    if !info.findings_tasks.is_empty() {
+        (info.review.filters, info.review.min_severity) = (plan.filters(), plan.min_severity());
+        let is_on_branch = args.workflow.revision.is_none();
+        info.review.branch = repository.current_branch().await?.filter(|_| is_on_branch);
+        info.review.threads = earlier::threads(place, &repository, &info, args.threads.as_deref())?;
+    }
     let starts_at_head = !args.workflow.dirty && args.workflow.revision.is_none();
     let unseen = if starts_at_head { uncommitted(&repository).await? } else { None };
     let mode = Mode::Fresh { sample: args.sample.map(usize::from) };

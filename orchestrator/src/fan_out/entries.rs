@@ -9,38 +9,7 @@ use orch_git::history::{FileChange, FileKind, Patch};
 use orch_tools::permissions;
 use orch_workflows::FileQuery;
 
-use super::{Grouping, paths};
-
-/// The largest diff in one agent's item: about 25,000 tokens.
-pub(super) const MAX_DIFF_BYTES: usize = 100_000;
-
-const LOCKFILES: &[&str] = &[
-    ".terraform.lock.hcl",
-    "Cargo.lock",
-    "Gemfile.lock",
-    "MODULE.bazel.lock",
-    "Package.resolved",
-    "Pipfile.lock",
-    "Podfile.lock",
-    "bun.lock",
-    "composer.lock",
-    "deno.lock",
-    "flake.lock",
-    "go.sum",
-    "go.work.sum",
-    "gradle.lockfile",
-    "mix.lock",
-    "npm-shrinkwrap.json",
-    "package-lock.json",
-    "packages.lock.json",
-    "pdm.lock",
-    "pixi.lock",
-    "pnpm-lock.yaml",
-    "poetry.lock",
-    "pubspec.lock",
-    "uv.lock",
-    "yarn.lock",
-];
+use super::{Grouping, MAX_DIFF_BYTES, lockfiles, paths};
 
 /// One file of an item.
 #[derive(Default)]
@@ -49,6 +18,7 @@ pub(super) struct Entry {
     pub(super) is_deleted: bool,
     /// Its diff, or a note in its place.
     pub(super) diff: String,
+    pub(super) changed_lines: usize,
     /// The size of its whole diff.
     bytes: usize,
 }
@@ -90,11 +60,13 @@ impl<'a> Sorter<'a> {
         let is_hidden =
             self.permissions.is_some_and(|rules| names().any(|it| permissions::hides(rules, it)));
         let obstacle = if is_hidden { Some("hidden by a Read rule") } else { unreadable(&change) };
-        let FileChange { path, moved_from, is_deleted, patch, .. } = change;
+        let FileChange { path, moved_from, is_deleted, patch, changed_lines, .. } = change;
         // A file that moves away is a change to the group that loses it.
         if let Some(old) = moved_from.filter(|old| self.is_left_behind(old, &path)) {
             let diff = format!("({old} was moved to {path})\n");
-            self.offer(Entry { path: old, is_deleted: true, bytes: diff.len(), diff }, obstacle);
+            let entry =
+                Entry { path: old, is_deleted: true, bytes: diff.len(), diff, changed_lines };
+            self.offer(entry, obstacle);
         }
         let (bytes, diff) = match patch {
             _ if is_hidden => (0, format!("(the diff of {path} is withheld by a Read rule)\n")),
@@ -109,7 +81,7 @@ impl<'a> Sorter<'a> {
                 )
             }
         };
-        self.offer(Entry { path, is_deleted, diff, bytes }, obstacle);
+        self.offer(Entry { path, is_deleted, diff, changed_lines, bytes }, obstacle);
     }
 
     fn is_left_behind(&self, old: &str, new: &str) -> bool {
@@ -154,9 +126,7 @@ fn unreadable(change: &FileChange) -> Option<&'static str> {
         (_, Some(true)) => Some("generated"),
         (FileKind::NotDiffed, _) => Some("marked -diff in .gitattributes"),
         (FileKind::Binary, _) => Some("binary"),
-        (FileKind::Text, None) if LOCKFILES.contains(&paths::name(&change.path)) => {
-            Some("lockfile")
-        }
+        (FileKind::Text, None) if lockfiles::is_one(&change.path) => Some("lockfile"),
         (FileKind::Text, _) => None,
     }
 }

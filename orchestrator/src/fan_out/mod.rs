@@ -6,6 +6,7 @@
 
 mod entries;
 mod grouping;
+mod lockfiles;
 mod owners;
 mod packages;
 mod paths;
@@ -15,15 +16,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::permission::Permissions;
 use orch_base::git::CommitId;
+use orch_base::text::clip;
 use orch_core::effect::FanOutItems;
 use orch_git::Repository;
 use orch_git::history::FileChange;
 use orch_workflows::{FileQuery, RenderError};
 use serde_json::{Value, json};
 
-use self::entries::{Entry, MAX_DIFF_BYTES, Sorter};
+use self::entries::{Entry, Sorter};
 pub(crate) use self::grouping::Grouping;
 use self::packages::Packages;
+
+/// The largest diff in one agent's item: about 25,000 tokens.
+const MAX_DIFF_BYTES: usize = 100_000;
+const MOST_MESSAGES: usize = 20;
+const LONGEST_MESSAGE: usize = 500;
 
 /// `permissions` keep the files that `Read` rules hide out of the diffs.
 pub(crate) async fn items(
@@ -33,12 +40,17 @@ pub(crate) async fn items(
     permissions: &Permissions,
 ) -> Result<FanOutItems, Failure> {
     let tracked = repository.files(commit).await?;
-    let (diff_base, changes) = match &query.changed_since {
-        None => (None, Vec::new()),
+    let (diff_base, changes, messages) = match &query.changed_since {
+        None => (None, Vec::new(), Vec::new()),
         Some(name) => {
             let base = repository.merge_base_with(name, commit).await?;
-            let changes = repository.file_changes(&base, commit, MAX_DIFF_BYTES).await?;
-            (Some(base), changes)
+            let mut changes = repository.file_changes(&base, commit, MAX_DIFF_BYTES).await?;
+            for change in changes.iter_mut().filter(|_| query.is_for_agent) {
+                lockfiles::keep_new_sources(repository, (&base, commit), change).await?;
+            }
+            let commits = repository.recent_commits(Some(&base), commit, MOST_MESSAGES).await?;
+            let messages = commits.iter().rev().map(|(_, message)| clip(message, LONGEST_MESSAGE));
+            (Some(base), changes, messages.collect())
         }
     };
     let former = |change: &FileChange| {
@@ -70,7 +82,7 @@ pub(crate) async fn items(
             grouping => file_items(&query, grouping.as_ref(), groups),
         };
         let values = query.limit(values).map_err(template_failure)?;
-        Ok(FanOutItems { values, diff_base, left_out, warnings })
+        Ok(FanOutItems { values, diff_base, messages, left_out, warnings })
     })
     .await?
 }
@@ -142,6 +154,8 @@ fn item(mut item: Value, entries: &[Entry], query: &FileQuery) -> Value {
     if query.changed_since.is_some() {
         let deleted = entries.iter().filter(|entry| entry.is_deleted);
         item["deleted"] = deleted.map(|entry| entry.path.as_str()).collect();
+        item["changed_lines"] =
+            entries.iter().map(|entry| entry.changed_lines).sum::<usize>().into();
         item["diff"] = entries.iter().map(|entry| entry.diff.as_str()).collect::<String>().into();
     }
     item

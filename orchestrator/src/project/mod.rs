@@ -3,6 +3,8 @@
 //! Every file that goes in is captured, so that a resume compiles the very same workflow.
 
 mod files;
+mod inputs;
+mod likely;
 mod preview;
 pub(crate) mod target;
 pub(crate) mod trust;
@@ -18,6 +20,8 @@ use orch_workflows::{
 };
 
 pub(crate) use self::files::Files;
+pub(crate) use self::inputs::{InputsSource, review_inputs};
+pub(crate) use self::likely::Likely;
 pub(crate) use self::preview::{Preview, TaskPreview};
 use crate::dirs::Dirs;
 use crate::error::{Error, OrError};
@@ -37,6 +41,7 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 pub(crate) async fn load(
     files: &Files<'_>,
     workflow: &Path,
+    inputs: Option<SourceFile>,
     dirs: &Dirs,
     overrides: &Overrides,
     purpose: Purpose,
@@ -47,7 +52,9 @@ pub(crate) async fn load(
         Some(shipped) => shipped,
         None => {
             let names = shipped::names().collect::<Vec<_>>().join(", ");
-            let hint = format!("name a workflow file (`orch init` writes one), or one of: {names}");
+            let hint = format!(
+                "name a workflow file (`orch init --workflow` writes one), or one of: {names}"
+            );
             let bytes =
                 files.read(workflow).or_error(|| format!("cannot read {}", workflow.display()));
             source(workflow, bytes.map_err(|error| error.hint(hint))?)
@@ -64,7 +71,7 @@ pub(crate) async fn load(
         None => None,
     };
     let agent_files = files.agents().await?;
-    let sources = Sources { workflow: text, user_config, agent_files };
+    let sources = Sources { workflow: text, user_config, agent_files, inputs };
 
     let mut named = Vec::new();
     let mut read = |name: &str| {

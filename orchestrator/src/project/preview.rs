@@ -1,4 +1,4 @@
-//! What can be known of a run before it starts: its items, their models and its worst case.
+//! What can be known of a run before it starts: its items, their models and its cost.
 
 use std::collections::BTreeSet;
 
@@ -14,6 +14,7 @@ use orch_workflows::{Expansion, FanOut, Kind, Plan, Purpose, Scope, Task, item_k
 use serde::Serialize;
 use serde_json::Value;
 
+use super::likely::Likely;
 use crate::error::Error;
 use crate::fan_out::{self, Grouping};
 use crate::terminal;
@@ -21,6 +22,8 @@ use crate::terminal;
 #[derive(Debug, Serialize)]
 pub(crate) struct Preview {
     pub(crate) tasks: Vec<TaskPreview>,
+    /// Only for a check, and only if every task's items and prices are known.
+    pub(crate) likely_usd_ticks: Option<Likely>,
     /// The lesser of the cap and the tasks' worst cases; `None` if neither is known.
     pub(crate) worst_case_usd_ticks: Option<Ticks>,
 }
@@ -83,17 +86,22 @@ impl Preview {
             });
         }
         warnings.into_iter().for_each(terminal::warning);
-        let preview = |task: &Task| {
+        let values_of = |task: &Task| {
             let mut source = task;
             while let Some(FanOut::Task(next)) = source.fan_out {
                 source = plan.task(next);
             }
-            TaskPreview::of(plan, task, &scope, own_values[source.id.index()].as_deref())
+            own_values[source.id.index()].as_deref()
         };
+        let preview = |task| TaskPreview::of(plan, task, &scope, values_of(task));
+        let likely =
+            plan.tasks().iter().map(|task| likely_cost(plan, task, &scope, values_of(task)));
+        let likely = (purpose == Purpose::Check).then(|| likely.sum::<Option<Likely>>()).flatten();
         let tasks: Vec<_> = plan.tasks().iter().map(preview).collect();
         let sum = tasks.iter().map(|task| task.worst_case_usd_ticks).sum::<Option<Ticks>>();
         let cap = plan.budget().usd.filter(|_| plan.is_capped_in_usd());
-        Ok(Self { worst_case_usd_ticks: sum.into_iter().chain(cap).min(), tasks })
+        let likely_usd_ticks = likely.map(|likely| likely.within(cap));
+        Ok(Self { likely_usd_ticks, worst_case_usd_ticks: sum.into_iter().chain(cap).min(), tasks })
     }
 }
 
@@ -150,6 +158,37 @@ impl TaskPreview {
     }
 }
 
+/// It counts first attempts only, and neither children nor a merge's resolver.
+fn likely_cost(
+    plan: &Plan,
+    task: &Task,
+    scope: &Scope,
+    values: Option<&[Value]>,
+) -> Option<Likely> {
+    let Kind::Prompt { max_turns, .. } = task.kind else { return Some(Likely::default()) };
+    let of_item = |scope: Scope| {
+        // A prompt that reads earlier results cannot be rendered yet.
+        let (model, bytes, cap) = match task.render(plan, &scope) {
+            Ok(it) => (it.model?, it.text.len(), it.budget),
+            Err(_) => (
+                task.fixed_model()?.clone(),
+                task.wording()?.len(),
+                task.fixed_budget().unwrap_or_default(),
+            ),
+        };
+        let likely = Likely::of_session(&model, bytes, max_turns)?.within(cap.usd);
+        Some(match task.is_wanted(&scope) {
+            Ok(true) => likely,
+            Ok(false) => Likely::default(),
+            Err(_) => likely.or_nothing(),
+        })
+    };
+    match task.fan_out {
+        None => of_item(scope.clone()),
+        Some(_) => values?.iter().map(|value| of_item(scope.with_item(value))).sum(),
+    }
+}
+
 /// Checks a merge's `group_by` now, since the merge itself runs after the money is spent.
 async fn check_groups(
     plan: &Plan,
@@ -170,7 +209,8 @@ async fn check_groups(
 
 /// An item's models and cap, as far as they can be known yet.
 fn terms(plan: &Plan, task: &Task, scope: &Scope) -> (Vec<Model>, Cap) {
-    let is_fixed = task.fixed_model().is_some() && task.fixed_budget().is_some();
+    let is_routed = task.routed_models().next().is_some();
+    let is_fixed = task.fixed_model().is_some() && task.fixed_budget().is_some() && !is_routed;
     match (task.calls_models() && !is_fixed).then(|| task.render(plan, scope)) {
         Some(Ok(it)) => (it.model.into_iter().chain(it.ladder).collect(), it.budget),
         _ => {

@@ -1,4 +1,4 @@
-//! Finds the branch that a change goes into.
+//! Finds the branch that a change goes into, and what its request says.
 
 use std::fs;
 
@@ -49,9 +49,22 @@ pub(crate) async fn default_branch(repository: &Repository) -> Result<String, Er
 
 /// Reads the event's payload, since the checkout of a push has only the pushed branch.
 fn default_on_github() -> Option<String> {
+    of_event("/repository/default_branch")
+}
+
+/// Of the request that this CI job is for. Each is empty if the job does not tell it.
+pub(crate) fn title_and_description() -> [String; 2] {
+    [("title", "CI_MERGE_REQUEST_TITLE"), ("body", "CI_MERGE_REQUEST_DESCRIPTION")].map(
+        |(key, name)| {
+            of_event(&format!("/pull_request/{key}")).or(variable(name)).unwrap_or_default()
+        },
+    )
+}
+
+fn of_event(pointer: &str) -> Option<String> {
     let event: Value =
         serde_json::from_slice(&fs::read(variable("GITHUB_EVENT_PATH")?).ok()?).ok()?;
-    event["repository"]["default_branch"].as_str().map(String::from)
+    event.pointer(pointer)?.as_str().map(String::from)
 }
 
 /// A local branch of that name may be stale, or the request's own.

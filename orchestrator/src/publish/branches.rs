@@ -79,7 +79,7 @@ impl<'a> Results<'a> {
         }
         let account = forge.account().await?;
         let remote =
-            Remote::new(job.target.git_url(), job.target.kind.git_user(), &job.token.value);
+            Remote::new(job.target.git_url(), job.target.kind.facts().git_user, &job.token.value);
         let tips = self.repository.branches_of(&remote).await.map_err(|it| git_fault(it, job))?;
         let target = self.target(forge, job, &tips).await?;
         let record = Record(self.run.folder.path.join("pushed"));
@@ -227,7 +227,7 @@ impl<F: Forge> Publisher<'_, F> {
             Ok(requests.into_iter().find(|it| it.state == State::Open))
         };
         match once(async || self.forge.open_request(&new).await, &find).await {
-            // Both forges refuse a second one, if another job or an earlier try was first.
+            // The forges refuse a second one, if another job or an earlier try was first.
             Err(Fault::Invalid(error)) => find().await?.ok_or(Fault::Invalid(error)),
             opened => opened,
         }
@@ -237,7 +237,7 @@ impl<F: Forge> Publisher<'_, F> {
 fn git_fault(error: orch_git::Error, job: &Job<'_>) -> Fault {
     let said = Error::new(job.run.masker.mask(&error.to_string()));
     match error.is_denial() {
-        true => Fault::Hidden(said.hint(job.target.kind.rights())),
+        true => Fault::Hidden(said.hint(job.target.kind.facts().rights)),
         false => Fault::Invalid(said),
     }
 }

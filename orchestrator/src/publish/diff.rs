@@ -5,6 +5,7 @@
 //! suggestion on the wrong line does harm, and the summary lists the finding anyway.
 
 use orch_agents::finding::Finding;
+use orch_base::diff::{self, Line, Side};
 use orch_base::secrets::Masker;
 
 /// How many lines on each side help to tell equal lines apart.
@@ -15,6 +16,8 @@ pub(super) struct FileDiff {
     pub(super) path: String,
     old_path: String,
     hunks: Vec<Hunk>,
+    /// By their numbers on the old side.
+    removed: Vec<(u32, String)>,
 }
 
 /// The new side of a hunk.
@@ -26,12 +29,14 @@ struct Hunk {
     old_numbers: Vec<Option<u32>>,
 }
 
-/// Lines of one hunk, numbered as at the request's head.
+/// Lines of one hunk, numbered as on their side of the request's diff.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Position {
     pub(super) path: String,
     pub(super) old_path: String,
+    pub(super) side: Side,
     pub(super) first: u32,
+    /// `None` for an added line.
     pub(super) old_first: Option<u32>,
     pub(super) last: u32,
     /// Whether these are all of the finding's lines, unchanged. Otherwise it is only the first.
@@ -47,26 +52,71 @@ pub(super) enum Seen<'a> {
 
 impl FileDiff {
     pub(super) fn parse(path: String, old_path: Option<String>, patch: &str) -> Self {
-        let (mut hunks, mut old) = (Vec::new(), 0u32);
-        for line in patch.lines() {
-            if let Some((old_start, start)) = hunk_starts(line) {
-                hunks.push(Hunk { start, lines: Vec::new(), old_numbers: Vec::new() });
-                old = old_start;
-            }
-            let (Some(hunk), Some((sign, text))) = (hunks.last_mut(), line.split_at_checked(1))
-            else {
-                continue;
-            };
-            if matches!(sign, " " | "+") {
-                hunk.lines.push(text.to_owned());
-                hunk.old_numbers.push((sign == " ").then_some(old));
-            }
-            old = old.saturating_add(matches!(sign, " " | "-").into());
+        let (mut hunks, mut removed) = (Vec::new(), Vec::new());
+        for lines in diff::hunks(patch) {
+            let text = |line: &Line<'_>| line.text.trim_end_matches('\r').to_owned();
+            let (gone, kept): (Vec<&Line<'_>>, Vec<_>) =
+                lines.iter().partition(|line| line.sign == '-');
+            removed
+                .extend(gone.iter().filter_map(|line| Some((line.number(Side::Old)?, text(line)))));
+            hunks.extend(kept.first().and_then(|line| line.number(Side::New)).map(|start| Hunk {
+                start,
+                lines: kept.iter().map(|line| text(line)).collect(),
+                old_numbers: kept.iter().map(|line| line.number(Side::Old)).collect(),
+            }));
         }
-        Self { old_path: old_path.unwrap_or_else(|| path.clone()), path, hunks }
+        Self { old_path: old_path.unwrap_or_else(|| path.clone()), path, hunks, removed }
+    }
+
+    /// From the output of `git diff`. A file whose name git puts in quotes is left out.
+    pub(super) fn parse_all(patch: &str) -> Vec<Self> {
+        let file = |section: &str| {
+            let header = || section.lines().take_while(|line| !line.starts_with("@@"));
+            let name = |start| header().find_map(|line| line.strip_prefix(start));
+            let [old, new] =
+                ["--- a/", "+++ b/"].map(|it| Some(name(it)?.trim_end_matches('\t').to_owned()));
+            Some(Self::parse(new.or(old.clone())?, old, section))
+        };
+        patch.split("\ndiff --git ").filter_map(file).collect()
     }
 
     pub(super) fn locate(&self, finding: &Finding, seen: Seen<'_>) -> Option<Position> {
+        match finding.side {
+            _ if finding.is_whole_file() => self.top(),
+            Side::Old => self.locate_removed(finding),
+            Side::New => self.locate_present(finding, seen),
+        }
+    }
+
+    fn line(&self, side: Side, line: u32, old_first: Option<u32>) -> Position {
+        let (path, old_path) = (self.path.clone(), self.old_path.clone());
+        Position { path, old_path, side, first: line, old_first, last: line, is_whole: false }
+    }
+
+    /// The first line that the diff shows, since not every forge takes a comment on a whole file.
+    fn top(&self) -> Option<Position> {
+        let present =
+            self.hunks.first().map(|it| self.line(Side::New, it.start, it.old_numbers[0]));
+        present.or_else(|| self.removed.first().map(|(at, _)| self.line(Side::Old, *at, Some(*at))))
+    }
+
+    /// The first of its lines that is removed. The forge may count from another merge base.
+    fn locate_removed(&self, finding: &Finding) -> Option<Position> {
+        let (at, _) =
+            (finding.line..).zip(finding.quote.lines()).find_map(|(number, quoted)| {
+                let is_quoted = |(_, line): &&(u32, String)| {
+                    !quoted.trim().is_empty() && begins_quote(line, quoted)
+                };
+                let alike: Vec<_> = self.removed.iter().filter(is_quoted).collect();
+                let only = alike
+                    .first()
+                    .filter(|_| alike.len() == 1 && finding.quote.lines().count() == 1);
+                alike.iter().find(|(at, _)| *at == number).or(only).copied()
+            })?;
+        Some(self.line(Side::Old, *at, Some(*at)))
+    }
+
+    fn locate_present(&self, finding: &Finding, seen: Seen<'_>) -> Option<Position> {
         let own = (finding.line as usize).checked_sub(1)?;
         let further = finding.last_line() - finding.line;
         let numbered = self.hunks.iter().find_map(|hunk| {
@@ -91,14 +141,8 @@ impl FileDiff {
                 }
             });
         let first = hunk.start.checked_add(u32::try_from(index).ok()?)?;
-        Some(Position {
-            path: self.path.clone(),
-            old_path: self.old_path.clone(),
-            first,
-            old_first: hunk.old_numbers[index],
-            last: first.checked_add(if is_whole { further } else { 0 })?,
-            is_whole,
-        })
+        let last = first.checked_add(if is_whole { further } else { 0 })?;
+        Some(Position { last, is_whole, ..self.line(Side::New, first, hunk.old_numbers[index]) })
     }
 
     /// The line of the diff that resembles line `own` of `file` more than any other line does, and
@@ -134,13 +178,6 @@ impl Hunk {
     }
 }
 
-/// The two numbers that begin the ranges of `@@ -3,7 +3,8 @@`.
-fn hunk_starts(line: &str) -> Option<(u32, u32)> {
-    let (old, new) = line.strip_prefix("@@ -")?.split_once(" +")?;
-    let start = |range: &str| range.split([',', ' ']).next()?.parse().ok();
-    Some((start(old)?, start(new)?))
-}
-
 /// Catches a finding about a change by an earlier task, which is in no commit of the request.
 fn begins_quote(line: &str, quote: &str) -> bool {
     let squeezed = |text: &str| text.split_whitespace().collect::<String>();
@@ -150,8 +187,6 @@ fn begins_quote(line: &str, quote: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use orch_agents::finding::Severity;
-
     use super::*;
 
     const PATCH: &str = "@@ -3,3 +3,4 @@ def f():\n a\n-b\n+B\n+x\n c\n\\ No newline at end of file\n\
@@ -164,10 +199,7 @@ mod tests {
             line: lines[0],
             end_line: Some(lines[1]),
             quote: quote.into(),
-            severity: Severity::Low,
-            title: String::new(),
-            body: String::new(),
-            suggestion: None,
+            ..Finding::default()
         };
         let file: Option<Vec<_>> = file.map(|file| file.split(' ').collect());
         let seen = file.as_deref().map_or(Seen::AtHead, Seen::Elsewhere);

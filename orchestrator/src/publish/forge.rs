@@ -8,7 +8,22 @@ use super::http::Fault;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub(super) struct Account {
-    pub(super) id: u64,
+    /// Gitea's own accounts have negative ones.
+    pub(super) id: i64,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(super) struct User {
+    pub(super) id: i64,
+    /// GitLab has `username` in its place, and Gitea has both.
+    login: Option<String>,
+    username: Option<String>,
+}
+
+impl User {
+    pub(super) fn name(&self) -> &str {
+        self.login.as_ref().or(self.username.as_ref()).map_or("", String::as_str)
+    }
 }
 
 /// The state of a request that comments are tied to.
@@ -16,6 +31,8 @@ pub(super) struct Account {
 pub(super) struct Revision {
     pub(super) number: u64,
     pub(super) url: String,
+    pub(super) title: String,
+    pub(super) description: String,
     pub(super) head: CommitId,
     /// GitLab's `base_sha` and `start_sha`.
     pub(super) bases: Option<[CommitId; 2]>,
@@ -26,15 +43,26 @@ pub(super) struct Comment {
     pub(super) id: u64,
     /// `None` if the account was deleted.
     #[serde(alias = "user")]
-    pub(super) author: Option<Account>,
+    pub(super) author: Option<User>,
     pub(super) body: Option<String>,
 }
 
 impl Comment {
     /// Anyone can copy a marker, so a text counts only with its author.
     pub(super) fn text_by(&self, account: Account) -> Option<&str> {
-        self.body.as_deref().filter(|_| self.author == Some(account))
+        self.body.as_deref().filter(|_| self.author.as_ref().is_some_and(|it| it.id == account.id))
     }
+}
+
+/// An inline comment and its replies.
+#[derive(Debug)]
+pub(super) struct Thread {
+    /// What the forge resolves it by.
+    pub(super) id: String,
+    pub(super) first: Comment,
+    pub(super) replies: Vec<Comment>,
+    pub(super) is_resolved: bool,
+    pub(super) resolver: Option<User>,
 }
 
 #[derive(Debug)]
@@ -85,7 +113,13 @@ pub(super) trait Forge {
     /// `None` while the forge is still working out the diff.
     async fn revision(&self, number: u64) -> Result<Option<Revision>, Fault>;
     async fn diff(&self, number: u64) -> Result<Vec<FileDiff>, Fault>;
-    async fn inline_comments(&self, number: u64) -> Result<Vec<Comment>, Fault>;
+    async fn threads(&self, number: u64) -> Result<Vec<Thread>, Fault>;
+    /// Whether the user is a person who may push to the project.
+    async fn can_write(&self, user: &User) -> Result<bool, Fault>;
+    async fn resolve(&self, number: u64, thread: &Thread) -> Result<(), Fault>;
+    async fn edit_inline(&self, number: u64, id: u64, body: &str) -> Result<(), Fault> {
+        self.edit_comment(number, id, body).await
+    }
     /// Posts all comments or none. `heading` introduces them, on a forge that supports it.
     async fn review(&self, at: &Revision, heading: &str, all: &[&Inline]) -> Result<(), Fault>;
 
@@ -101,7 +135,7 @@ pub(super) trait Forge {
     async fn describe_request(&self, number: u64, description: &str) -> Result<(), Fault>;
 }
 
-/// A project, as both forges' APIs return it.
+/// A project, as the forges' APIs return it.
 #[derive(Deserialize)]
 pub(super) struct Project {
     pub(super) default_branch: String,

@@ -1,5 +1,8 @@
 //! GitHub and GitHub Enterprise.
 
+use std::collections::HashMap;
+
+use orch_base::diff::Side;
 use orch_base::git::CommitId;
 use reqwest::{Method, Url};
 use serde::Deserialize;
@@ -8,10 +11,11 @@ use serde_json::{Value, json};
 
 use super::diff::{FileDiff, Position};
 use super::forge::{
-    Account, Comment, Forge, Inline, NewRequest, Project, Request, Revision, State,
+    Account, Comment, Forge, Inline, NewRequest, Project, Request, Revision, State, Thread, User,
 };
-use super::http::{Api, Fault, with_query};
-use super::target::{ForgeTarget, below};
+use super::http::{Api, Fault, if_visible, with_query};
+use super::kind::{Kind, below};
+use super::target::ForgeTarget;
 use crate::error::Error;
 
 pub(super) struct GitHub {
@@ -19,15 +23,17 @@ pub(super) struct GitHub {
     repository: Url,
     graphql: Url,
     owner: String,
+    name: String,
 }
 
 #[derive(Deserialize)]
-struct Pull {
+pub(super) struct Pull {
     number: u64,
     html_url: String,
     state: String,
     merged_at: Option<String>,
     user: Option<Account>,
+    title: Option<String>,
     body: Option<String>,
     head: Sha,
 }
@@ -35,6 +41,17 @@ struct Pull {
 #[derive(Deserialize)]
 struct Sha {
     sha: CommitId,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Commit {
+    parents: Vec<Sha>,
+}
+
+impl Commit {
+    pub(super) fn parent_ids(self) -> Vec<CommitId> {
+        self.parents.into_iter().map(|parent| parent.sha).collect()
+    }
 }
 
 impl From<Pull> for Request {
@@ -49,17 +66,74 @@ impl From<Pull> for Request {
     }
 }
 
+impl From<Pull> for Revision {
+    fn from(Pull { number, html_url: url, title, body, head, .. }: Pull) -> Self {
+        let (title, description) = (title.unwrap_or_default(), body.unwrap_or_default());
+        Self { number, url, title, description, head: head.sha, bases: None }
+    }
+}
+
+#[derive(Deserialize)]
+struct ReviewComment {
+    #[serde(flatten)]
+    comment: Comment,
+    node_id: String,
+    in_reply_to_id: Option<u64>,
+}
+
+/// Only GraphQL says who resolved a thread.
+const THREADS: &str = "query($owner: String!, $name: String!, $number: Int!, $after: String) { \
+    repository(owner: $owner, name: $name) { pullRequest(number: $number) { \
+    reviewThreads(first: 100, after: $after) { pageInfo { hasNextPage endCursor } \
+    nodes { id isResolved resolvedBy { id: databaseId login } comments(first: 1) { nodes { id } } } \
+    } } } }";
+const RESOLVE: &str =
+    "mutation($id: ID!) { resolveReviewThread(input: {threadId: $id}) { thread { isResolved } } }";
+
 impl GitHub {
     pub(super) fn new(api: Api, target: &ForgeTarget) -> Self {
         let repository = below(&target.api, ["repos"].into_iter().chain(target.project.split('/')));
         let mut root = target.api.clone();
         root.set_path(target.api.path().trim_end_matches('/').trim_end_matches("/v3"));
-        let owner = target.project.split('/').next().unwrap_or_default().to_owned();
-        Self { api, repository, graphql: below(&root, ["graphql"]), owner }
+        let (owner, name) = target.project.split_once('/').unwrap_or_default();
+        let (owner, name) = (owner.to_owned(), name.to_owned());
+        Self { api, repository, graphql: below(&root, ["graphql"]), owner, name }
     }
 
     fn at(&self, path: &str) -> Url {
         below(&self.repository, path.split('/'))
+    }
+
+    /// GraphQL reports a refusal inside a success.
+    async fn graphql(&self, query: &str, variables: Value) -> Result<Value, Fault> {
+        let body = json!({"query": query, "variables": variables});
+        let mut answer = self.api.query(&self.graphql, &body).await?;
+        let Some(first) = answer["errors"].get(0) else { return Ok(answer["data"].take()) };
+        let why = first["message"].as_str().unwrap_or("no reason was given");
+        let error = Error::new(format!("GitHub refused a GraphQL call: {why}"));
+        Err(match first["type"] == "FORBIDDEN" {
+            true => Fault::Hidden(error.hint(Kind::GitHub.facts().rights)),
+            false => Fault::Other(error),
+        })
+    }
+
+    /// By the node id of each thread's first comment.
+    async fn thread_states(&self, number: u64) -> Result<HashMap<String, Value>, Fault> {
+        let (mut states, mut after) = (HashMap::new(), Value::Null);
+        loop {
+            let variables =
+                json!({"owner": self.owner, "name": self.name, "number": number, "after": after});
+            let data = self.graphql(THREADS, variables).await?;
+            let page = &data["repository"]["pullRequest"]["reviewThreads"];
+            for thread in page["nodes"].as_array().into_iter().flatten() {
+                let first = thread["comments"]["nodes"][0]["id"].as_str().unwrap_or_default();
+                states.insert(first.to_owned(), thread.clone());
+            }
+            if page["pageInfo"]["hasNextPage"] != true || page["pageInfo"]["endCursor"] == after {
+                return Ok(states);
+            }
+            after = page["pageInfo"]["endCursor"].clone();
+        }
     }
 
     async fn write(&self, method: Method, path: &str, body: Option<Value>) -> Result<(), Fault> {
@@ -77,12 +151,9 @@ impl Forge for GitHub {
 
     /// Uses GraphQL, since tokens of Actions and of apps may not call `GET /user`.
     async fn account(&self) -> Result<Account, Fault> {
-        let query = json!({"query": "{ viewer { databaseId } }"});
-        let answer = self.api.query(&self.graphql, &query).await?;
-        let id = answer["data"]["viewer"]["databaseId"].as_u64().ok_or_else(|| {
-            let why = answer["errors"][0]["message"].as_str().unwrap_or("no reason was given");
-            Fault::Other(Error::new(format!("GitHub does not say whose token this is: {why}")))
-        })?;
+        let data = self.graphql("{ viewer { databaseId } }", json!({})).await?;
+        let unknown = || Fault::Other(Error::new("GitHub does not say whose token this is"));
+        let id = data["viewer"]["databaseId"].as_i64().ok_or_else(unknown)?;
         Ok(Account { id })
     }
 
@@ -91,12 +162,7 @@ impl Forge for GitHub {
     }
 
     async fn parents(&self, commit: &CommitId) -> Result<Vec<CommitId>, Fault> {
-        #[derive(Deserialize)]
-        struct Commit {
-            parents: Vec<Sha>,
-        }
-        let commit: Commit = self.api.get(&self.at(&format!("git/commits/{commit}"))).await?;
-        Ok(commit.parents.into_iter().map(|parent| parent.sha).collect())
+        Ok(self.api.get::<Commit>(&self.at(&format!("git/commits/{commit}"))).await?.parent_ids())
     }
 
     async fn file(&self, commit: &CommitId, path: &str) -> Result<Vec<u8>, Fault> {
@@ -113,7 +179,7 @@ impl Forge for GitHub {
 
     async fn revision(&self, number: u64) -> Result<Option<Revision>, Fault> {
         let pull: Pull = self.api.get(&self.at(&format!("pulls/{number}"))).await?;
-        Ok(Some(Revision { number, url: pull.html_url, head: pull.head.sha, bases: None }))
+        Ok(Some(pull.into()))
     }
 
     async fn diff(&self, number: u64) -> Result<Vec<FileDiff>, Fault> {
@@ -131,17 +197,58 @@ impl Forge for GitHub {
         Ok(files.into_iter().map(diff).collect())
     }
 
-    async fn inline_comments(&self, number: u64) -> Result<Vec<Comment>, Fault> {
-        self.api.list(&self.at(&format!("pulls/{number}/comments"))).await
+    async fn threads(&self, number: u64) -> Result<Vec<Thread>, Fault> {
+        let all: Vec<ReviewComment> =
+            self.api.list(&self.at(&format!("pulls/{number}/comments"))).await?;
+        let states =
+            if all.is_empty() { HashMap::new() } else { self.thread_states(number).await? };
+        let mut threads = Vec::<Thread>::new();
+        for ReviewComment { comment, node_id, in_reply_to_id } in all {
+            if let Some(first) = in_reply_to_id {
+                if let Some(thread) = threads.iter_mut().find(|thread| thread.first.id == first) {
+                    thread.replies.push(comment);
+                }
+                continue;
+            }
+            let state = states.get(&node_id).unwrap_or(&Value::Null);
+            threads.push(Thread {
+                id: state["id"].as_str().unwrap_or_default().to_owned(),
+                first: comment,
+                replies: Vec::new(),
+                is_resolved: state["isResolved"] == true,
+                resolver: User::deserialize(&state["resolvedBy"]).ok(),
+            });
+        }
+        Ok(threads)
+    }
+
+    async fn can_write(&self, user: &User) -> Result<bool, Fault> {
+        if user.name().ends_with("[bot]") {
+            return Ok(false);
+        }
+        let url = below(&self.repository, ["collaborators", user.name(), "permission"]);
+        // The roles `maintain` and `triage` appear here as `write` and `read`.
+        let answer = if_visible(self.api.get::<Value>(&url).await)?.unwrap_or_default();
+        Ok(matches!(answer["permission"].as_str(), Some("write" | "admin")))
+    }
+
+    async fn resolve(&self, _: u64, thread: &Thread) -> Result<(), Fault> {
+        self.api.pace().await;
+        self.graphql(RESOLVE, json!({"id": thread.id})).await.map(drop)
+    }
+
+    async fn edit_inline(&self, _: u64, id: u64, body: &str) -> Result<(), Fault> {
+        self.write(Method::PATCH, &format!("pulls/comments/{id}"), Some(json!({"body": body})))
+            .await
     }
 
     async fn review(&self, at: &Revision, heading: &str, all: &[&Inline]) -> Result<(), Fault> {
         let comment = |Inline { spot, body }: &Inline| {
+            let side = if spot.side == Side::New { "RIGHT" } else { "LEFT" };
             let mut comment =
-                json!({"path": spot.path, "body": body, "line": spot.last, "side": "RIGHT"});
+                json!({"path": spot.path, "body": body, "line": spot.last, "side": side});
             if spot.first < spot.last {
-                (comment["start_line"], comment["start_side"]) =
-                    (json!(spot.first), json!("RIGHT"));
+                (comment["start_line"], comment["start_side"]) = (json!(spot.first), json!(side));
             }
             comment
         };

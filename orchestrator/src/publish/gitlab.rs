@@ -1,5 +1,6 @@
 //! GitLab, hosted or not.
 
+use orch_base::diff::Side;
 use orch_base::git::CommitId;
 use reqwest::{Method, Url};
 use serde::Deserialize;
@@ -8,18 +9,21 @@ use serde_json::{Value, json};
 
 use super::diff::{FileDiff, Position};
 use super::forge::{
-    Account, Comment, Forge, Inline, NewRequest, Project, Request, Revision, State,
+    Account, Comment, Forge, Inline, NewRequest, Project, Request, Revision, State, Thread, User,
 };
-use super::http::{Api, Fault, with_query};
-use super::target::{ForgeTarget, below};
+use super::http::{Api, Fault, if_visible, with_query};
+use super::kind::below;
+use super::target::ForgeTarget;
 
 /// How far below its comment a suggestion can reach.
 const LONGEST_SUGGESTION: u32 = 100;
+/// The lowest access level that may push.
+const DEVELOPER: u64 = 30;
 
 pub(super) struct GitLab {
     api: Api,
     project: Url,
-    user: Url,
+    root: Url,
 }
 
 #[derive(Deserialize)]
@@ -28,6 +32,7 @@ struct MergeRequest {
     web_url: String,
     state: String,
     author: Option<Account>,
+    title: Option<String>,
     description: Option<String>,
     source_project_id: Option<u64>,
     target_project_id: u64,
@@ -39,6 +44,21 @@ struct DiffRefs {
     base_sha: Option<CommitId>,
     start_sha: Option<CommitId>,
     head_sha: Option<CommitId>,
+}
+
+#[derive(Deserialize)]
+struct Discussion {
+    id: String,
+    notes: Vec<Note>,
+}
+
+#[derive(Deserialize)]
+struct Note {
+    #[serde(flatten)]
+    comment: Comment,
+    system: bool,
+    resolved: Option<bool>,
+    resolved_by: Option<User>,
 }
 
 impl From<MergeRequest> for Request {
@@ -56,7 +76,7 @@ impl From<MergeRequest> for Request {
 impl GitLab {
     pub(super) fn new(api: Api, target: &ForgeTarget) -> Self {
         let project = below(&target.api, ["projects", &target.project]);
-        Self { api, project, user: below(&target.api, ["user"]) }
+        Self { api, project, root: target.api.clone() }
     }
 
     fn at(&self, path: &str) -> Url {
@@ -82,7 +102,7 @@ impl Forge for GitLab {
     }
 
     async fn account(&self) -> Result<Account, Fault> {
-        self.api.get(&self.user).await
+        self.api.get(&below(&self.root, ["user"])).await
     }
 
     async fn default_branch(&self) -> Result<String, Fault> {
@@ -113,7 +133,16 @@ impl Forge for GitLab {
         let request: MergeRequest = self.api.get(&self.of_request(number, "")).await?;
         Ok(request.diff_refs.and_then(|refs| {
             let bases = Some([refs.base_sha?, refs.start_sha?]);
-            Some(Revision { number, url: request.web_url, head: refs.head_sha?, bases })
+            let [title, description] =
+                [request.title, request.description].map(Option::unwrap_or_default);
+            Some(Revision {
+                number,
+                url: request.web_url,
+                title,
+                description,
+                head: refs.head_sha?,
+                bases,
+            })
         }))
     }
 
@@ -132,8 +161,31 @@ impl Forge for GitLab {
         Ok(files.into_iter().map(diff).collect())
     }
 
-    async fn inline_comments(&self, number: u64) -> Result<Vec<Comment>, Fault> {
-        self.comments(number).await
+    async fn threads(&self, number: u64) -> Result<Vec<Thread>, Fault> {
+        let all: Vec<Discussion> = self.api.list(&self.of_request(number, "discussions")).await?;
+        let thread = |Discussion { id, notes }| {
+            // GitLab adds a note in the pusher's name when the line changes.
+            let mut notes = notes.into_iter().filter(|note: &Note| !note.system);
+            let Note { comment: first, resolved, resolved_by: resolver, .. } = notes.next()?;
+            let replies = notes.map(|note| note.comment).collect();
+            Some(Thread { id, first, replies, is_resolved: resolved == Some(true), resolver })
+        };
+        Ok(all.into_iter().filter_map(thread).collect())
+    }
+
+    async fn can_write(&self, user: &User) -> Result<bool, Fault> {
+        let member = self.api.get::<Value>(&self.at(&format!("members/all/{}", user.id))).await;
+        if if_visible(member)?.and_then(|it| it["access_level"].as_u64()) < Some(DEVELOPER) {
+            return Ok(false);
+        }
+        let profile: Value =
+            self.api.get(&below(&self.root, ["users", &user.id.to_string()])).await?;
+        Ok(profile["bot"] != true)
+    }
+
+    async fn resolve(&self, number: u64, thread: &Thread) -> Result<(), Fault> {
+        let url = below(&self.of_request(number, "discussions"), [thread.id.as_str()]);
+        self.write(Method::PUT, url, Some(json!({"resolved": true}))).await
     }
 
     async fn review(&self, at: &Revision, _: &str, all: &[&Inline]) -> Result<(), Fault> {
@@ -141,8 +193,11 @@ impl Forge for GitLab {
         for Inline { spot, body } in all {
             let mut position = json!({
                 "position_type": "text", "base_sha": base, "start_sha": start, "head_sha": at.head,
-                "old_path": spot.old_path, "new_path": spot.path, "new_line": spot.first,
+                "old_path": spot.old_path, "new_path": spot.path,
             });
+            if spot.side == Side::New {
+                position["new_line"] = json!(spot.first);
+            }
             if let Some(line) = spot.old_first {
                 position["old_line"] = json!(line);
             }

@@ -16,7 +16,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::sleep;
 
-use super::target::{ForgeTarget, Kind, Token};
+use super::kind::{Kind, Token};
+use super::target::ForgeTarget;
 use crate::error::Error;
 use crate::project::variable;
 use crate::terminal::{self, headline};
@@ -26,7 +27,7 @@ const TIMEOUT: Duration = Duration::from_secs(90);
 const PAUSES: [Duration; 3] = [seconds(1), seconds(3), seconds(9)];
 /// The wait that GitHub recommends when a rate limit states none.
 const BLIND_WAIT: Duration = seconds(60);
-/// After this many writes there is one a second, which keeps under both forges' limits.
+/// After this many writes there is one a second, which keeps under GitHub's and GitLab's limits.
 const BURST: u32 = 10;
 const MAX_PAGES: u32 = 1_000;
 
@@ -140,11 +141,19 @@ impl Api {
     ) -> Result<Vec<T>, Fault> {
         let mut all = Vec::new();
         for page in 1..=MAX_PAGES {
-            let url =
-                with_query(url.clone(), [("per_page", per_page), ("page", &page.to_string())]);
+            let url = with_query(
+                url.clone(),
+                [(self.kind.facts().page_size, per_page), ("page", &page.to_string())],
+            );
             let answer = self.send(Call::new(Method::GET, &url, None)).await?;
-            all.extend(answer.json::<Vec<T>>(&url)?);
-            if !answer.has_next_page() {
+            let entries = answer.json::<Option<Vec<T>>>(&url)?.unwrap_or_default();
+            let is_empty = entries.is_empty();
+            all.extend(entries);
+            // Some of Gitea's lists give only their length.
+            let total = answer.header("x-total-count").and_then(|count| count.parse().ok());
+            if !answer.has_next_page()
+                && (is_empty || total.is_none_or(|it: usize| all.len() >= it))
+            {
                 return Ok(all);
             }
         }
@@ -158,10 +167,15 @@ impl Api {
         url: &Url,
         body: Option<&Value>,
     ) -> Result<T, Fault> {
-        if self.writes.replace(self.writes.get() + 1) >= BURST {
+        self.pace().await;
+        self.send(Call::new(method, url, body)).await?.json(url)
+    }
+
+    /// Call it before each write.
+    pub(super) async fn pace(&self) {
+        if self.writes.replace(self.writes.get() + 1) >= BURST && self.kind != Kind::Gitea {
             sleep(seconds(1)).await;
         }
-        self.send(Call::new(method, url, body)).await?.json(url)
     }
 
     async fn send(&self, call: Call<'_>) -> Result<Answer, Fault> {
@@ -207,7 +221,7 @@ impl Api {
         let wait = wait.max(seconds(1));
         let news = format!(
             "{}'s rate limit asks for a wait of {}",
-            self.kind.name(),
+            self.kind.facts().name,
             terminal::duration(wait)
         );
         let Some(left) = self.wait_left.get().checked_sub(wait) else {
@@ -233,7 +247,7 @@ impl Api {
             404 if method == Method::GET => Fault::Hidden(error.hint(format!(
                 "check the project and the request's number, and that {token} may read them"
             ))),
-            403 | 404 => Fault::Hidden(error.hint(self.kind.rights())),
+            403..=405 => Fault::Hidden(error.hint(self.kind.facts().rights)),
             400 | 409 | 413 | 422 => Fault::Invalid(error),
             _ => Fault::Other(error),
         }
@@ -258,7 +272,7 @@ impl Answer {
             || self.header("link").is_some_and(|links| links.contains("rel=\"next\""))
     }
 
-    /// The message in an error's body, in either forge's format.
+    /// The message in an error's body, in any forge's format.
     fn complaint(&self) -> String {
         let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
         let text = |part: &Value| part.as_str().map_or_else(|| part.to_string(), str::to_owned);

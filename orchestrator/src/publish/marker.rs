@@ -1,9 +1,14 @@
 //! The hidden lines by which orch recognizes what it has posted. Later releases must still be able
 //! to read them.
 //!
-//! In a comment a marker counts only as the first line, where no quoted text can be.
+//! In a comment a marker counts only at the start, where no quoted text can be.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use orch_base::git::CommitId;
+use orch_core::threads::Tracked;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 const END: &str = "<!-- orch:end -->";
 
@@ -13,6 +18,43 @@ pub(super) fn finding(fingerprint: &str) -> String {
 
 pub(super) fn fingerprint_in(comment: &str) -> Option<&str> {
     words(comment, "<!-- orch:finding ")
+}
+
+/// Takes the place of [`finding`], so that the thread no longer counts if the finding returns.
+pub(super) fn fixed(fingerprint: &str) -> String {
+    format!("<!-- orch:fixed {fingerprint} -->")
+}
+
+/// Whether a comment starts with any of orch's markers, whoever wrote it.
+pub(super) fn starts(comment: &str) -> bool {
+    comment.starts_with("<!-- orch:")
+}
+
+/// What a summary stores in its second line for the review of the next push.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub(super) workflow: String,
+    pub(super) findings: Vec<Tracked>,
+}
+
+impl Record {
+    const START: &str = "<!-- orch:record ";
+
+    /// In about `limit` bytes, without the last findings if they do not fit.
+    pub(super) fn line(mut self, limit: usize) -> String {
+        let mut room = limit / 4 * 3;
+        self.findings.retain(|it| {
+            room = room.saturating_sub(json!(it).to_string().len() + 1);
+            room > 0
+        });
+        format!("{}{} -->", Self::START, STANDARD.encode(json!(self).to_string()))
+    }
+
+    /// `None` for a summary of an earlier release, or one that was edited.
+    pub(super) fn of(summary: &str) -> Option<Self> {
+        let encoded = words(summary.split_once('\n')?.1, Self::START)?;
+        serde_json::from_slice(&STANDARD.decode(encoded).ok()?).ok()
+    }
 }
 
 /// `commit` is the request's head if that is what the run saw, and else the run's base.

@@ -6,12 +6,16 @@
 mod branches;
 mod diff;
 mod forge;
+mod gitea;
 mod github;
 mod gitlab;
 mod http;
+mod kind;
 mod marker;
+mod placement;
 mod review;
 mod target;
+mod threads;
 mod wording;
 
 use std::num::NonZeroU64;
@@ -24,10 +28,13 @@ use orch_core::status::Exit;
 use orch_git::Repository;
 
 use self::forge::Forge;
+use self::gitea::Gitea;
 use self::github::GitHub;
 use self::gitlab::GitLab;
 use self::http::Api;
-use self::target::{ForgeTarget, Kind, TargetArgs, Token};
+use self::kind::{Kind, Token};
+use self::target::{ForgeTarget, TargetArgs};
+pub(crate) use self::threads::ThreadsFile;
 use crate::error::Error;
 use crate::project::variable;
 use crate::store::RunFolder;
@@ -60,6 +67,21 @@ pub(crate) struct Options {
     whereabouts: TargetArgs,
 }
 
+#[derive(Debug, Args)]
+pub(crate) struct ThreadsOptions {
+    /// The pull or merge request [default: this job's, else the open one of this branch]
+    #[arg(long, visible_alias = "mr", value_name = "N")]
+    pr: Option<NonZeroU64>,
+    /// The --key that the review is published with, if it has one
+    #[arg(long)]
+    key: Option<String>,
+    /// Wait for rate limits for at most this long in all
+    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    max_wait: u64,
+    #[command(flatten, next_help_heading = "Where, if not in CI")]
+    whereabouts: TargetArgs,
+}
+
 /// What there is to publish.
 pub(crate) struct Run {
     pub(crate) state: RunState,
@@ -69,33 +91,83 @@ pub(crate) struct Run {
     pub(crate) checkout: Option<Repository>,
 }
 
+impl Run {
+    /// The checkout, if it has the commit that the run saw.
+    async fn local(&self) -> Option<&Repository> {
+        let checkout = self.checkout.as_ref()?;
+        checkout.resolve(self.state.info.base.as_str()).await.is_ok().then_some(checkout)
+    }
+}
+
 /// An `Err` is a configuration error, found before anything was sent.
 pub(crate) async fn publish(run: &Run, options: &Options) -> Result<Exit, Error> {
     let results = if options.branches { Some(branches::Results::of(run).await?) } else { None };
     if options.dry_run && !Token::is_any_set(&variable) {
-        terminal::warning("no token is set, so the diff and what is published were not read");
+        terminal::warning("no token is set, so the forge was not asked what is already published");
         match &results {
             Some(results) => results.preview()?,
-            None => review::preview(run)?,
+            None => review::preview(run, options).await?,
         }
         return Ok(Exit::Success);
     }
-    let (remote, branch) = match &run.checkout {
+    let (target, token, api) =
+        connect(run.checkout.as_ref(), &options.whereabouts, options.max_wait).await?;
+    let job = Job { run, options, target: &target, token: &token };
+    Ok(reported(match target.kind {
+        Kind::GitHub => job.on(&GitHub::new(api, &target), results).await,
+        Kind::GitLab => job.on(&GitLab::new(api, &target), results).await,
+        Kind::Gitea => job.on(&Gitea::new(api, &target), results).await,
+    }))
+}
+
+/// Prints a [`ThreadsFile`]. An `Err` is a configuration error.
+pub(crate) async fn print_threads(
+    checkout: Option<&Repository>,
+    options: &ThreadsOptions,
+) -> Result<Exit, Error> {
+    async fn print(
+        forge: &impl Forge,
+        target: &ForgeTarget,
+        options: &ThreadsOptions,
+    ) -> Result<Exit, Error> {
+        let number = review::request_number(forge, options.pr, target).await?;
+        let account = forge.account().await?;
+        let (at, _) = review::read_request(forge, number, false).await?;
+        let own = threads::own(forge, number, account).await?;
+        terminal::print_json(
+            &threads::read(forge, &at, account, &own, options.key.as_deref()).await?,
+        )?;
+        Ok(Exit::Success)
+    }
+    let (target, _, api) = connect(checkout, &options.whereabouts, options.max_wait).await?;
+    Ok(reported(match target.kind {
+        Kind::GitHub => print(&GitHub::new(api, &target), &target, options).await,
+        Kind::GitLab => print(&GitLab::new(api, &target), &target, options).await,
+        Kind::Gitea => print(&Gitea::new(api, &target), &target, options).await,
+    }))
+}
+
+async fn connect(
+    checkout: Option<&Repository>,
+    whereabouts: &TargetArgs,
+    max_wait: u64,
+) -> Result<(ForgeTarget, Token, Api), Error> {
+    let (remote, branch) = match checkout {
         Some(checkout) => (checkout.remote_url().await?, checkout.current_branch().await?),
         None => (None, None),
     };
-    let target = ForgeTarget::find(&options.whereabouts, remote.as_deref(), branch, &variable)?;
+    let target = ForgeTarget::find(whereabouts, remote.as_deref(), branch, &variable)?;
     let token = Token::find(target.kind, &variable)?;
-    let api = Api::new(&target, &token, Duration::from_secs(options.max_wait))?;
-    let job = Job { run, options, target: &target, token: &token };
-    let published = match target.kind {
-        Kind::GitHub => job.on(&GitHub::new(api, &target), results).await,
-        Kind::GitLab => job.on(&GitLab::new(api, &target), results).await,
-    };
-    Ok(published.unwrap_or_else(|error| {
+    let api = Api::new(&target, &token, Duration::from_secs(max_wait))?;
+    Ok((target, token, api))
+}
+
+/// An error from the forge is no mistake in the set-up, so it has another exit code.
+fn reported(result: Result<Exit, Error>) -> Exit {
+    result.unwrap_or_else(|error| {
         terminal::error(&error);
         Exit::Failed
-    }))
+    })
 }
 
 struct Job<'a> {

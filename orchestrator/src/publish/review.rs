@@ -1,87 +1,130 @@
 //! Findings on a request: inline where its diff has their lines, and all of them in one summary.
 
 use std::collections::{HashMap, HashSet};
+use std::num::NonZeroU64;
 use std::time::Duration;
 
+use orch_base::diff::Side;
 use orch_base::git::CommitId;
 use orch_base::text::{decode, plural};
+use orch_core::review::Review;
+use orch_core::threads::Threads;
 use orch_git::Repository;
+use orch_git::history::Patch;
 
-use super::diff::{FileDiff, Seen};
-use super::forge::{Account, Comment, Forge, Inline, Revision, State};
+use super::diff::FileDiff;
+use super::forge::{Account, Comment, Forge, Inline, Revision, State, Thread};
 use super::http::{Fault, if_visible, once};
-use super::{Job, Run, marker, show, wording};
+use super::placement::Placement;
+use super::target::ForgeTarget;
+use super::{Job, Options, Run, marker, show, threads, wording};
 use crate::error::Error;
-use crate::report::{self, RunFinding};
+use crate::report::Digest;
 use crate::terminal::{self, sanitize};
 
 /// How often to read a request that keeps changing, or has no diff yet.
 const READINGS: u64 = 5;
 
-fn findings(run: &Run) -> Vec<RunFinding> {
-    report::findings(&run.state).iter().map(|it| report::masked(it, &run.masker)).collect()
+/// The largest diff of one file that a preview places comments in.
+const PREVIEWED_BYTES: usize = 1 << 20;
+
+/// Shows what would be posted to a request with no comments yet, whose diff is the run's own.
+pub(super) async fn preview(run: &Run, options: &Options) -> Result<(), Error> {
+    let (digest, diff) = (Digest::of(&run.state, &run.masker), local_diff(run).await?);
+    let fence = |_: &_| Some("suggestion".to_owned());
+    let placement = Placement { run: &digest, diff: &diff, most: options.max_comments, fence };
+    let comments = placement.of(digest.review.open.iter(), async |_| Ok(None)).await?;
+    comments.iter().try_for_each(|(_, comment)| show_comment(comment))?;
+    let posted = comments.iter().map(|(fingerprint, _)| (*fingerprint).to_owned()).collect();
+    show("The summary would be:", &wording::summary(run, &digest, &posted, None))
 }
 
-pub(super) fn preview(run: &Run) -> Result<(), Error> {
-    let summary = wording::summary(run, &[], &findings(run), None);
-    show("Would post this summary, less the findings that can stand on their lines:", &summary)
+async fn local_diff(run: &Run) -> Result<Vec<FileDiff>, Error> {
+    let info = &run.state.info;
+    let Some((checkout, base)) = run.local().await.zip(info.diff_bases.values().next()) else {
+        terminal::warning(
+            "the run has no diff in this checkout, so all findings are in the summary",
+        );
+        return Ok(Vec::new());
+    };
+    let changes = checkout.file_changes(&base.commit, &info.base, PREVIEWED_BYTES).await?;
+    let files = changes.into_iter().filter_map(|it| match &it.patch {
+        Patch::Text(patch) => Some(FileDiff::parse(it.path, it.moved_from, patch)),
+        Patch::TooLarge { .. } => None,
+    });
+    Ok(files.collect())
+}
+
+fn show_comment(Inline { spot, body }: &Inline) -> Result<(), Error> {
+    let side = if spot.side == Side::Old { " (removed)" } else { "" };
+    show(&format!("Would comment on {}:{}{side}:", spot.path, spot.first), body)
 }
 
 pub(super) async fn publish<F: Forge>(forge: &F, job: &Job<'_>) -> Result<(), Error> {
-    let number = request_number(forge, job).await?;
+    let Job { run, options, .. } = job;
+    let number = request_number(forge, options.pr, job.target).await?;
     let account = forge.account().await?;
-    let findings = findings(job.run);
-    let (at, diff) = read_request(forge, number, !findings.is_empty()).await?;
-    let base = &job.run.state.info.base;
-    let mut local = job.run.checkout.as_ref();
-    if let Some(checkout) = local {
-        local = checkout.resolve(base.as_str()).await.is_ok().then_some(checkout);
-    }
-    let key = job.options.key.as_ref().unwrap_or(&job.run.state.info.name);
-    let review = Review { forge, job, account, at, base, local, key };
+    let has_findings = !Review::after(&run.state, &Threads::default()).open.is_empty();
+    let (at, diff) = read_request(forge, number, has_findings).await?;
+    let (base, name) = (&run.state.info.base, &run.state.info.name);
+    let key = options.key.as_ref().unwrap_or(name);
+    let publisher = Publisher { forge, job, account, at, base, local: run.local().await, key };
 
-    let is_current = review.is_current().await?;
-    if !is_current && review.is_superseded().await? {
-        let url = sanitize(&review.at.url);
+    let is_current = publisher.is_current().await?;
+    let url = sanitize(&publisher.at.url);
+    if !is_current && publisher.is_superseded().await? {
         return terminal::print(format!(
             "{url} has a summary of its head, which this run did not see; nothing changed."
         ));
     }
-    let mut posted = review.posted().await?;
-    let earlier = findings.iter().filter(|it| posted.contains(&it.fingerprint)).count();
-    let new = review.place(&findings, &diff, &posted, earlier).await?;
-    let summarize = async |posted: &HashSet<String>| {
-        let (inline, listed): (Vec<_>, Vec<_>) =
-            findings.iter().cloned().partition(|it| posted.contains(&it.fingerprint));
-        (review.summarize(&inline, &listed, is_current).await, inline, listed)
-    };
+    // The forge may know more than the run did, such as a dismissal since.
+    let own = threads::own(forge, number, account).await?;
+    let earlier = threads::read(forge, &publisher.at, account, &own, Some(key)).await?;
+    let review = Review::after(&run.state, &earlier.of_workflow(&run.masker.mask(name)));
+    let digest = Digest::with_review(&run.state, review, &run.masker);
+    let open = &digest.review.open;
+
+    let mut posted: HashSet<_> = own.keys().cloned().collect();
+    let count =
+        |posted: &HashSet<_>| open.iter().filter(|it| posted.contains(&it.fingerprint)).count();
+    // Those count against the limit, so that publishing again adds none.
+    let already = count(&posted);
+    let most = options.max_comments.saturating_sub(already);
+    let placement = Placement { run: &digest, diff: &diff, most, fence: F::suggestion_fence };
+    let unposted = open.iter().filter(|it| !own.contains_key(&it.fingerprint));
+    let new = placement.of(unposted, async |path| publisher.text_seen(path).await).await?;
+
     // Post the summary first, since a rate limit that the comments hit would block it too.
-    let first = match new.is_empty() || job.options.dry_run {
+    let first = match new.is_empty() || options.dry_run {
         true => None,
-        false => Some(summarize(&posted).await.0?),
+        false => Some(publisher.summarize(&digest, &posted, is_current).await?),
     };
-    let commented = match review.comment(&new, &mut posted).await {
+    let commented = match publisher.comment(&new, &mut posted).await {
         Err(Fault::Limited(error)) => return Err(error),
         commented => commented,
     };
-    let (summarized, inline, listed) = summarize(&posted).await;
+    let summarized = publisher.summarize(&digest, &posted, is_current).await;
     commented?;
+    let summarized = first.unwrap_or(summarized?);
+    let fixed = publisher.close_fixed(&digest, &own).await?;
     terminal::print(format!(
-        "{}{}: {}, {earlier} already there, {} in the summary only; summary {}.",
-        if job.options.dry_run { "Dry run of " } else { "" },
-        sanitize(&review.at.url),
-        plural(inline.len() - earlier, "new comment"),
-        listed.len(),
-        first.unwrap_or(summarized?),
+        "{}{url}: {}, {already} already there, {} in the summary only{fixed}; summary {summarized}.",
+        if options.dry_run { "Dry run of " } else { "" },
+        plural(count(&posted) - already, "new comment"),
+        open.len() - count(&posted),
     ))
 }
 
-async fn request_number(forge: &impl Forge, job: &Job<'_>) -> Result<u64, Error> {
-    if let Some(number) = job.options.pr.map(u64::from).or(job.target.request) {
+pub(super) async fn request_number(
+    forge: &impl Forge,
+    given: Option<NonZeroU64>,
+    target: &ForgeTarget,
+) -> Result<u64, Error> {
+    if let Some(number) = given.map(u64::from).or(target.request) {
         return Ok(number);
     }
-    let (request, hint) = (job.target.kind.request(), "name the one to post to with --pr N");
-    let Some(branch) = &job.target.branch else {
+    let (request, hint) = (target.kind.facts().request, "name one with --pr N");
+    let Some(branch) = &target.branch else {
         return Err(Error::new(format!("this job or checkout belongs to no {request}")).hint(hint));
     };
     let mut open = forge.requests_from(branch).await?;
@@ -96,7 +139,7 @@ async fn request_number(forge: &impl Forge, job: &Job<'_>) -> Result<u64, Error>
 }
 
 /// A revision and the diff that belongs to it.
-async fn read_request(
+pub(super) async fn read_request(
     forge: &impl Forge,
     number: u64,
     needs_diff: bool,
@@ -116,7 +159,7 @@ async fn read_request(
         .hint("publish again in a moment"))
 }
 
-struct Review<'a, F> {
+struct Publisher<'a, F> {
     forge: &'a F,
     job: &'a Job<'a>,
     account: Account,
@@ -128,7 +171,7 @@ struct Review<'a, F> {
     key: &'a str,
 }
 
-impl<F: Forge> Review<'_, F> {
+impl<F: Forge> Publisher<'_, F> {
     /// Whether the run saw the head, or a trial merge of it such as CI checks out.
     async fn is_current(&self) -> Result<bool, Error> {
         if *self.base == self.at.head {
@@ -157,49 +200,11 @@ impl<F: Forge> Review<'_, F> {
         Ok(comments)
     }
 
-    /// The fingerprints that have a comment, even a resolved or outdated one.
-    async fn posted(&self) -> Result<HashSet<String>, Fault> {
-        let comments = self.forge.inline_comments(self.at.number).await?;
-        let own = comments.iter().filter_map(|comment| comment.text_by(self.account));
-        Ok(own.filter_map(marker::fingerprint_in).map(str::to_owned).collect())
-    }
-
-    /// New comments, by fingerprint. The `earlier` ones count against the limit, so that
-    /// publishing again adds none.
-    async fn place<'f>(
-        &self,
-        findings: &'f [RunFinding],
-        diff: &[FileDiff],
-        posted: &HashSet<String>,
-        earlier: usize,
-    ) -> Result<Vec<(&'f str, Inline)>, Error> {
-        let diff: HashMap<_, _> = diff.iter().map(|file| (file.path.as_str(), file)).collect();
-        let (mut new, mut texts) = (Vec::new(), HashMap::new());
-        for found in findings.iter().filter(|it| !posted.contains(&it.fingerprint)) {
-            if earlier + new.len() >= self.job.options.max_comments {
-                break;
-            }
-            let path = found.finding.path.as_str();
-            let Some(file) = diff.get(path) else { continue };
-            let spot = if *self.base == self.at.head {
-                file.locate(&found.finding, Seen::AtHead)
-            } else {
-                if !texts.contains_key(path) {
-                    texts.insert(path, self.text_seen(path).await?);
-                }
-                let lines: Vec<_> = texts[path].lines().collect();
-                file.locate(&found.finding, Seen::Elsewhere(&lines))
-            };
-            let Some(spot) = spot else { continue };
-            let fence = F::suggestion_fence(&spot).filter(|_| spot.is_whole);
-            let is_scripted = self.job.run.state.info.is_scripted;
-            let body = wording::comment(found, fence.as_deref(), is_scripted);
-            new.push((found.fingerprint.as_str(), Inline { spot, body }));
+    /// `None` if the run saw the request's head.
+    async fn text_seen(&self, path: &str) -> Result<Option<String>, Error> {
+        if *self.base == self.at.head {
+            return Ok(None);
         }
-        Ok(new)
-    }
-
-    async fn text_seen(&self, path: &str) -> Result<String, Error> {
         let bytes = match self.local {
             Some(local) => local.read_files(self.base, [path]).await?.pop().flatten(),
             None => if_visible(self.forge.file(self.base, path).await)?,
@@ -210,7 +215,7 @@ impl<F: Forge> Review<'_, F> {
                 "cannot read {path} at {base}; its findings go to the summary"
             ));
         }
-        Ok(decode(&bytes.unwrap_or_default()).text.into_owned())
+        Ok(Some(decode(&bytes.unwrap_or_default()).text.into_owned()))
     }
 
     /// Posts the comments, and adds those that the forge accepts to `posted`.
@@ -223,16 +228,16 @@ impl<F: Forge> Review<'_, F> {
             let (fingerprints, comments): (Vec<_>, Vec<_>) =
                 batch.iter().map(|(fingerprint, it)| ((*fingerprint).to_owned(), it)).unzip();
             if self.job.options.dry_run {
-                for Inline { spot, body } in comments {
-                    show(&format!("Would comment on {}:{}:", spot.path, spot.first), body)
-                        .map_err(Fault::Other)?;
-                }
+                comments.into_iter().try_for_each(show_comment).map_err(Fault::Other)?;
                 posted.extend(fingerprints);
                 continue;
             }
             let heading = wording::review_heading(self.job.run, batch.len());
             let post = async || self.forge.review(&self.at, &heading, &comments).await;
-            let find = async || Ok(self.posted().await?.contains(&fingerprints[0]).then_some(()));
+            let find = async || {
+                let own = threads::own(self.forge, self.at.number, self.account).await?;
+                Ok(own.contains_key(&fingerprints[0]).then_some(()))
+            };
             match once(post, find).await {
                 Ok(()) => posted.extend(fingerprints),
                 Err(Fault::Invalid(error)) => {
@@ -245,17 +250,43 @@ impl<F: Forge> Review<'_, F> {
         Ok(())
     }
 
+    /// Resolves the threads of fixed findings, and says so in their comments, which takes fewer
+    /// rights. Returns words for the closing line.
+    async fn close_fixed(
+        &self,
+        run: &Digest,
+        own: &HashMap<String, Thread>,
+    ) -> Result<String, Fault> {
+        let fixed = run.review.fixed.iter().filter_map(|it| own.get_key_value(&it.fingerprint));
+        let (fixed, number, mut may_resolve) = (Vec::from_iter(fixed), self.at.number, true);
+        for (fingerprint, thread) in fixed.iter().filter(|_| !self.job.options.dry_run) {
+            if may_resolve && !thread.is_resolved {
+                may_resolve = if_visible(self.forge.resolve(number, thread).await)?.is_some();
+            }
+            let said = thread.first.body.as_deref().unwrap_or_default();
+            let body = wording::fixed(fingerprint, said, self.base);
+            self.forge.edit_inline(number, thread.first.id, &body).await?;
+        }
+        Ok(match (fixed.len(), may_resolve) {
+            (0, _) => String::new(),
+            (count, true) => format!(", {count} resolved as fixed"),
+            (count, false) => {
+                format!(", {count} marked as fixed (this token or server cannot resolve threads)")
+            }
+        })
+    }
+
     /// Posts the summary. Returns "added", "updated" or "unchanged".
     async fn summarize(
         &self,
-        inline: &[RunFinding],
-        listed: &[RunFinding],
+        digest: &Digest,
+        posted: &HashSet<String>,
         is_current: bool,
     ) -> Result<&'static str, Error> {
         let (number, head) = (self.at.number, &self.at.head);
         let marker = marker::summary(self.key, if is_current { head } else { self.base });
-        let text = wording::summary(self.job.run, inline, listed, (!is_current).then_some(head));
-        let body = format!("{marker}\n{text}");
+        let text = wording::summary(self.job.run, digest, posted, (!is_current).then_some(head));
+        let body = format!("{marker}\n{}\n{text}", wording::record(self.job.run, digest));
         let summaries = self.summaries().await?;
         let outcome = match summaries.first().and_then(|first| first.body.as_deref()) {
             None => "added",
@@ -263,7 +294,7 @@ impl<F: Forge> Review<'_, F> {
             Some(_) => "updated",
         };
         if self.job.options.dry_run {
-            return show("The summary would be:", &body).map(|()| outcome);
+            return show("The summary would be:", &text).map(|()| outcome);
         }
         let Some((first, spare)) = summaries.split_first() else {
             let add = async || self.forge.add_comment(number, &body).await;

@@ -1,14 +1,14 @@
-//! Which forge, which project and which token.
+//! Which forge, which project and which request.
 //!
 //! A token goes only to a host that a flag or a variable names, or to its forge's public one. A
 //! remote on any other host is not enough: a clone may come from anywhere.
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use orch_agents::provider::Env;
 use reqwest::Url;
-use secrecy::SecretString;
 use serde_json::Value;
 
+use super::kind::{Kind, address, below, set};
 use crate::error::{Error, OrError};
 
 #[derive(Debug, Default, Args)]
@@ -16,81 +16,12 @@ pub(super) struct TargetArgs {
     /// The kind of forge; without --api-url, it is taken to be at the remote's host
     #[arg(long)]
     forge: Option<Kind>,
-    /// Such as https://HOST/api/v3 for GitHub Enterprise, or https://HOST/api/v4 for GitLab
+    /// Such as https://HOST/api/v3 for GitHub Enterprise, …/v4 for GitLab or …/v1 for Gitea
     #[arg(long, value_name = "URL")]
     api_url: Option<String>,
     /// The project on the forge [default: from the remote's URL]
     #[arg(long, value_name = "OWNER/NAME")]
     repo: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-#[value(rename_all = "lower")]
-pub(super) enum Kind {
-    GitHub,
-    GitLab,
-}
-
-impl Kind {
-    const BOTH: [Self; 2] = [Self::GitHub, Self::GitLab];
-
-    fn pick<T>(self, github: T, gitlab: T) -> T {
-        match self {
-            Self::GitHub => github,
-            Self::GitLab => gitlab,
-        }
-    }
-
-    pub(super) fn name(self) -> &'static str {
-        self.pick("GitHub", "GitLab")
-    }
-
-    pub(super) fn request(self) -> &'static str {
-        self.pick("pull request", "merge request")
-    }
-
-    /// The name that goes with a token when git pushes.
-    pub(super) fn git_user(self) -> &'static str {
-        self.pick("x-access-token", "oauth2")
-    }
-
-    /// The hint for a token that lacks permissions.
-    pub(super) fn rights(self) -> &'static str {
-        self.pick(
-            "the token needs `pull-requests: write`, and for --branches `contents: write`. In a \
-             pull request from a fork GITHUB_TOKEN is read-only: publish from a `workflow_run` \
-             job, or rely on the step summary",
-            "the token needs the `api` scope and the Reporter role, or for --branches the \
-             Developer role. CI_JOB_TOKEN cannot comment",
-        )
-    }
-
-    fn token_variables(self) -> &'static [&'static str] {
-        self.pick(&["GH_TOKEN", "GITHUB_TOKEN"][..], &["GITLAB_TOKEN"])
-    }
-
-    /// The server that the user's token is for.
-    fn home(self, env: Env<'_>) -> Result<Url, Error> {
-        let name = self.pick("GH_HOST", "GITLAB_HOST");
-        let host = set(env, name).unwrap_or_else(|| self.pick("github.com", "gitlab.com").into());
-        address(name, &if host.contains("://") { host } else { format!("https://{host}") })
-    }
-
-    fn api_at(self, web: &Url) -> Result<Url, Error> {
-        let host = web.host_str().unwrap_or_default();
-        match self {
-            Self::GitHub if host == "github.com" || host.ends_with(".ghe.com") => {
-                address("the host", &format!("https://api.{host}"))
-            }
-            _ => Ok(below(web, self.pick(["api", "v3"], ["api", "v4"]))),
-        }
-    }
-
-    fn of_api(api: &Url) -> Option<Self> {
-        let path = api.path().trim_end_matches('/');
-        let is_github = path.ends_with("/api/v3") || api.host_str() == Some("api.github.com");
-        is_github.then_some(Self::GitHub).or(path.ends_with("/api/v4").then_some(Self::GitLab))
-    }
 }
 
 #[derive(Debug)]
@@ -118,23 +49,23 @@ impl ForgeTarget {
         let stated = flags.forge.or_else(|| Kind::of_api(given.as_ref()?));
         let ci = Ci::find(stated, env)?;
         let mut known = None;
-        for kind in Kind::BOTH {
-            let home = kind.home(env)?;
-            let is_home = remote.as_ref().is_some_and(|(web, _)| web.host() == home.host());
+        for kind in Kind::EVERY {
+            let pair = remote.as_ref().zip(kind.home(env)?);
+            let is_home = pair.is_some_and(|((web, _), home)| web.host() == home.host());
             known = known.or(is_home.then_some(kind));
         }
         let kind = stated.or(ci.as_ref().map(|ci| ci.kind)).or(known);
         let kind = kind.ok_or_else(|| unknown_forge(remote.as_ref().map(|(web, _)| web)))?;
 
-        let server = match (ci.as_ref().and_then(|ci| ci.web.clone()), &remote) {
-            (Some(web), _) => web,
-            (None, Some((web, _))) if flags.forge.is_some() && known.is_none() => web.clone(),
-            (None, _) => kind.home(env)?,
+        let server = || match (ci.as_ref().and_then(|ci| ci.web.clone()), &remote) {
+            (Some(web), _) => Ok(web),
+            (None, Some((web, _))) if flags.forge.is_some() && known.is_none() => Ok(web.clone()),
+            (None, _) => kind.home(env)?.ok_or_else(|| unknown_forge(None)),
         };
         let (api, web) = match (given, ci.as_ref().map(|ci| (ci.api.clone(), &ci.web))) {
-            (None, Some((Some(api), Some(_)))) => (api, server),
+            (None, Some((Some(api), Some(_)))) => (api, server()?),
             (Some(api), _) | (None, Some((Some(api), None))) => (api.clone(), web_of(api)),
-            (None, _) => (kind.api_at(&server)?, server),
+            (None, _) => (kind.api_at(&server()?)?, server()?),
         };
         // GitLab may be installed in a folder, which is no part of a project's name.
         let folder = format!("{}/", web.path().trim_matches('/'));
@@ -169,15 +100,21 @@ impl Ci {
     fn find(wanted: Option<Kind>, env: Env<'_>) -> Result<Option<Self>, Error> {
         let var = |name| set(env, name);
         let url = |name| var(name).map(|text| address(name, &text)).transpose();
+        // The Actions of Gitea and Forgejo set GitHub's variables.
+        let actions =
+            url("GITHUB_API_URL")?.and_then(|api| Kind::of_api(&api)).unwrap_or(Kind::GitHub);
         let project = |kind: Kind| {
-            // A fork's pipeline runs in the fork, and its request is in the other project.
-            let gitlab = var("CI_MERGE_REQUEST_PROJECT_PATH").or(var("CI_PROJECT_PATH"));
-            Some((kind, kind.pick(var("GITHUB_REPOSITORY"), gitlab)?))
+            let project = match kind {
+                // A fork's pipeline runs in the fork, and its request is in the other project.
+                Kind::GitLab => var("CI_MERGE_REQUEST_PROJECT_PATH").or(var("CI_PROJECT_PATH")),
+                _ => var("GITHUB_REPOSITORY").filter(|_| kind == actions),
+            };
+            Some((kind, project?))
         };
-        let mut kinds = Kind::BOTH.into_iter().filter(|it| wanted.is_none_or(|kind| kind == *it));
+        let mut kinds = Kind::EVERY.into_iter().filter(|it| wanted.is_none_or(|kind| kind == *it));
         let Some((kind, project)) = kinds.find_map(project) else { return Ok(None) };
         let (request, branch) = match kind {
-            Kind::GitHub => {
+            Kind::GitHub | Kind::Gitea => {
                 let reference = var("GITHUB_REF").unwrap_or_default();
                 let number =
                     reference.strip_prefix("refs/pull/").and_then(|it| it.split('/').next());
@@ -195,8 +132,10 @@ impl Ci {
                 var("CI_MERGE_REQUEST_SOURCE_BRANCH_NAME").or(var("CI_COMMIT_BRANCH")),
             ),
         };
-        let api = url(kind.pick("GITHUB_API_URL", "CI_API_V4_URL"))?;
-        let web = url(kind.pick("GITHUB_SERVER_URL", "CI_SERVER_URL"))?;
+        let (api, web) = match kind {
+            Kind::GitLab => (url("CI_API_V4_URL")?, url("CI_SERVER_URL")?),
+            _ => (url("GITHUB_API_URL")?, url("GITHUB_SERVER_URL")?),
+        };
         Ok(Some(Self { kind, api, web, project, request, branch }))
     }
 }
@@ -213,59 +152,9 @@ fn request_of_event(path: &str) -> Result<Option<u64>, Error> {
     Ok(requests.find_map(|request| request["number"].as_u64()))
 }
 
-pub(super) struct Token {
-    pub(super) variable: &'static str,
-    pub(super) value: SecretString,
-}
-
-impl Token {
-    pub(super) fn find(kind: Kind, env: Env<'_>) -> Result<Self, Error> {
-        let read = |&variable| Some(Self { variable, value: set(env, variable)?.into() });
-        kind.token_variables().iter().find_map(read).ok_or_else(|| {
-            let names = kind.token_variables().join(" or ");
-            Error::new(format!("there is no token for {}: set {names}", kind.name()))
-                .hint(kind.pick(
-                "on Actions, give the step `env: {GITHUB_TOKEN: ${{ github.token }}}`; --dry-run \
-                 needs no token",
-                "use an access token with the `api` scope, as CI_JOB_TOKEN cannot comment. A \
-                 fork's pipeline does not get the project's variables, nor an unprotected branch \
-                 its protected ones; --dry-run needs no token",
-            ))
-        })
-    }
-
-    pub(super) fn is_any_set(env: Env<'_>) -> bool {
-        Kind::BOTH.into_iter().any(|kind| Self::find(kind, env).is_ok())
-    }
-}
-
-/// `url` with more segments, each escaped.
-pub(super) fn below<'a>(url: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url {
-    let mut url = url.clone();
-    if let Ok(mut path) = url.path_segments_mut() {
-        path.pop_if_empty().extend(segments);
-    }
-    url
-}
-
-fn set(env: Env<'_>, name: &str) -> Option<String> {
-    env(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-/// The error does not repeat `text`, which may hold a password.
-fn address(source: &str, text: &str) -> Result<Url, Error> {
-    let is_plain = |url: &Url| {
-        matches!(url.scheme(), "http" | "https") && !url.as_str().contains(['@', '?', '#', '='])
-    };
-    Url::parse(text).ok().filter(is_plain).ok_or_else(|| {
-        Error::new(format!("{source} is not a server's URL"))
-            .hint("write it like https://HOST/PATH, without a user, a password or a query")
-    })
-}
-
 fn web_of(mut api: Url) -> Url {
     let path = api.path().trim_end_matches('/').to_owned();
-    let folder = path.strip_suffix("/api/v3").or(path.strip_suffix("/api/v4"));
+    let folder = Kind::EVERY.iter().find_map(|kind| path.strip_suffix(kind.facts().api_path));
     let host = api.host_str().unwrap_or_default().to_owned();
     let is_hosted = host == "api.github.com" || host.ends_with(".ghe.com");
     if let Some(host) = host.strip_prefix("api.").filter(|_| is_hosted) {
@@ -294,14 +183,15 @@ fn parse_remote(remote: &str) -> Option<(Url, String)> {
 
 fn checked_project(kind: Kind, project: Option<String>) -> Result<String, Error> {
     let hint = "name it with --repo OWNER/NAME";
-    let unknown = || Error::new(format!("cannot tell which project on {} this is", kind.name()));
+    let unknown =
+        || Error::new(format!("cannot tell which project on {} this is", kind.facts().name));
     let project = project.ok_or_else(|| unknown().hint(hint))?;
     let is_name = |part: &str| {
         !matches!(part, "" | "." | "..")
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c))
     };
     let parts = project.split('/').count();
-    match project.split('/').all(is_name) && kind.pick(parts == 2, parts >= 2) {
+    match project.split('/').all(is_name) && (parts == 2 || parts > 2 && kind == Kind::GitLab) {
         true => Ok(project),
         false => Err(Error::new(format!("`{project}` is not a project's name")).hint(hint)),
     }
@@ -313,9 +203,10 @@ fn unknown_forge(remote: Option<&Url>) -> Error {
             "the remote is on {host}, which no setting names as a forge, so it gets no token"
         ))
         .hint(
-            "if it is yours, add --forge github or --forge gitlab, or set GH_HOST or GITLAB_HOST",
+            "if it is yours, add --forge with github, gitlab or gitea, or set GH_HOST, GITLAB_HOST \
+             or GITEA_HOST",
         ),
-        None => Error::new("this is no GitHub or GitLab job, and no remote names a forge")
+        None => Error::new("this is no CI job of a forge, and no remote names a forge")
             .hint("say where to publish with --forge, --repo and, if it is self-hosted, --api-url"),
     }
 }
@@ -361,6 +252,16 @@ mod tests {
                 "https://corp.test/lab/g/s/r.git",
                 "GITLAB_HOST=https://corp.test/lab/",
                 "https://corp.test/lab/api/v4 https://corp.test/lab/g/s/r.git None".into(),
+            ),
+            (
+                "/srv/r.git",
+                "GITHUB_REPOSITORY=o/r GITHUB_API_URL=https://corp.test/api/v1 GITHUB_REF=refs/pull/7/head",
+                "https://corp.test/api/v1 https://corp.test/o/r.git Some(7)".into(),
+            ),
+            (
+                "git@corp.test:o/r.git",
+                "GITEA_HOST=corp.test",
+                "https://corp.test/api/v1 https://corp.test/o/r.git None".into(),
             ),
             (
                 "/srv/r.git",

@@ -1,27 +1,32 @@
 //! The texts that are posted. Text from a model or a repository is escaped in all of them.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use orch_agents::finding::Finding;
 use orch_base::git::CommitId;
 use orch_base::text::plural;
+use orch_core::review::coverage::is_undone;
+use orch_core::review::{Review, RunFinding};
 use orch_core::state::{LeftOut, Session};
+use orch_core::status::Exit;
 use orch_protocol::merge::{MergeOutput, MergedBranch};
 use regex::Regex;
 
 use super::{Run, marker};
 use crate::report::markdown::{self, Page, code, code_block, prose, text};
-use crate::report::{RunFinding, clipped, is_undone};
+use crate::report::{Digest, clipped};
 use crate::terminal::{headline, sanitize};
 
 // In bytes. GitHub takes 65,536 characters, and GitLab more.
-const SUMMARY: usize = 48_000;
-const INDEX: usize = 10_000;
+const SUMMARY: usize = 32_000;
+const INDEX: usize = 8_000;
+const RECORD: usize = 24_000;
 const DESCRIPTION: usize = 48_000;
 /// Escaping can make a text seven times as long.
 const BODY: usize = 5_000;
 const SUGGESTION: usize = 8_000;
+const MOST_PLACES: usize = 5;
 
 /// An invisible character. Inside a command or a mention, it keeps the forge from acting on it.
 const JOINER: char = '\u{2060}';
@@ -43,6 +48,16 @@ pub(super) fn comment(found: &RunFinding, fence: Option<&str>, is_scripted: bool
         format!("**{}:** {}", it.severity, text(&headline(&it.title, 200))),
         prose(&clipped(&it.body, BODY)),
     ];
+    let others =
+        found.duplicates.iter().take(MOST_PLACES).map(|it| code(&clipped(&it.place(), 200)));
+    let others = others.collect::<Vec<_>>().join(", ");
+    blocks.extend((!others.is_empty()).then(|| format!("The same fault shows at {others}.")));
+    let remarks = [
+        (it.is_whole_file(), "_This is about the whole file._"),
+        (found.is_unchecked, "_Unchecked: the second check of this finding did not finish._"),
+    ];
+    blocks
+        .extend(remarks.iter().filter(|(applies, _)| *applies).map(|(_, text)| (*text).to_owned()));
     blocks.extend(it.suggestion.as_deref().map(|new| match fence.filter(|_| survives(new)) {
         Some(fence) => code_block(fence, new),
         None => format!("Suggested:\n\n{}", code_block("", &clipped(new, SUGGESTION))),
@@ -62,14 +77,29 @@ pub(super) fn review_heading(run: &Run, comments: usize) -> String {
     format!("orch {}: {findings}. Its summary comment has the whole result.", text(&name))
 }
 
-/// Each of the masked findings is `inline` or `listed`. `moved_to` is the request's head, if the
-/// run saw another commit.
+/// The comment that orch posted as `said`, once its finding is gone.
+pub(super) fn fixed(fingerprint: &str, said: &str, commit: &CommitId) -> String {
+    let (marker, commit) = (marker::fixed(fingerprint), code(commit.short()));
+    let said = said.split_once('\n').map_or("", |(_, rest)| rest.trim());
+    format!("{marker}\n\n**Fixed.** The review of {commit} no longer reports this.\n\n{said}")
+}
+
+pub(super) fn record(run: &Run, digest: &Digest) -> String {
+    let workflow = run.masker.mask(&run.state.info.name).into_owned();
+    marker::Record { workflow, findings: digest.review.tracked(&run.state) }.line(RECORD)
+}
+
+/// The findings whose fingerprints are `posted` are only named. `moved_to` is the request's head,
+/// if the run saw another commit.
 pub(super) fn summary(
     run: &Run,
-    inline: &[RunFinding],
-    listed: &[RunFinding],
+    digest: &Digest,
+    posted: &HashSet<String>,
     moved_to: Option<&CommitId>,
 ) -> String {
+    let review = &digest.review;
+    let (inline, listed): (Vec<_>, Vec<_>) =
+        review.open.iter().cloned().partition(|it| posted.contains(&it.fingerprint));
     let mut page = Page { text: String::new(), limit: 0 };
     if let Some(head) = moved_to {
         page.text += &format!(
@@ -78,18 +108,24 @@ pub(super) fn summary(
             code(head.short()),
         );
     }
-    page.text += &markdown::summary(&run.state, listed, &run.masker, SUMMARY);
+    let has_failed = run.state.info.ending.as_ref().is_some_and(|it| it.exit == Exit::Findings);
+    if has_failed && review.failing(run.state.info.fail_on) == 0 {
+        page.text += "> **The job failed on findings that are dismissed.** Run it again, with \
+                      `--threads` if it lacks that.\n\n";
+    }
+    page.text += &markdown::page(digest, &listed, SUMMARY);
     if !inline.is_empty() {
         page.limit = page.text.len() + INDEX;
         page.fold(&format!("Commented on their lines ({})", inline.len()));
-        page.list(1, inline.iter().map(|it| index_entry(&it.finding)), "finding");
+        page.list(1, inline.iter().map(|it| index_entry(review, it)), "finding");
         page.text += "\n</details>\n";
     }
     without_commands(page.text.trim_end()).into_owned()
 }
 
-fn index_entry(it: &Finding) -> String {
-    format!("- **{}:** {} ({})\n", it.severity, text(&headline(&it.title, 120)), code(&it.place()))
+fn index_entry(review: &Review, found: &RunFinding) -> String {
+    let (severity, title) = (found.finding.severity, text(&headline(&found.finding.title, 120)));
+    format!("- **{severity}:** {title} ({})\n", markdown::place_and_remarks(review, found))
 }
 
 fn name(run: &Run) -> String {
@@ -116,7 +152,8 @@ pub(super) fn description(
     let entry = |id: &str, words: &str| {
         format!("- {}: {}\n", code(&brief(id, 160)), text(&brief(words, 200)))
     };
-    let mut page = Page { text: markdown::standing(state, &run.masker), limit: DESCRIPTION };
+    let mut page =
+        Page { text: markdown::opening(&Digest::of(state, &run.masker)), limit: DESCRIPTION };
     if output.branches.len() > 1 {
         let count = output.branches.len();
         page.text += &format!("\nThis is one of {count} branches; the cost is the whole run's.\n");
@@ -167,22 +204,19 @@ pub(super) fn is_same(stored: &str, new: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use orch_agents::finding::Severity;
+    use orch_agents::finding::Finding;
 
     use super::*;
 
     fn posted(body: &str, suggestion: &str) -> String {
         let finding = Finding {
-            path: "f".into(),
-            line: 1,
-            end_line: None,
             quote: "q".into(),
-            severity: Severity::Low,
             title: body.into(),
             body: body.into(),
             suggestion: Some(suggestion.into()),
+            ..Finding::default()
         };
-        let found = RunFinding { finding, fingerprint: "0".repeat(32), tasks: Vec::new() };
+        let found = RunFinding { finding, fingerprint: "0".repeat(32), ..RunFinding::default() };
         comment(&found, Some("suggestion"), true)
     }
 
@@ -199,7 +233,9 @@ mod tests {
 
     #[test]
     fn the_worst_comment_fits_the_smaller_limit() {
-        for unit in ["|", "&a", "`<` ", "\n|", "\x01", "`", "```\n"] {
+        for unit in
+            ["|", "&a", "`<` ", "\n|", "\x01", "`", "```\n", "> - > - > - `<`\n", "1. ```\n\n\n"]
+        {
             let long = unit.repeat(70_000);
             assert!(posted(&long, &long).chars().count() < 65_536, "{unit:?}");
         }

@@ -1,25 +1,28 @@
 //! GitLab's Code Quality report: one array of issues.
 
 use orch_agents::finding::Severity;
+use orch_core::review::RunFinding;
 use serde_json::{Value, json};
 
-use super::RunFinding;
 use super::digest::Digest;
+use super::findings::current_lines;
 use super::markdown::prose;
 use super::sarif::rule_id;
 use crate::terminal::headline;
 
 pub(super) fn issues(run: &Digest) -> Value {
-    let found = run.findings.iter().map(|RunFinding { finding: it, fingerprint, .. }| {
-        json!({
-            "description": headline(&run.title_of(it), 300),
-            "content": {"body": prose(&it.body)},
-            "check_name": rule_id(it.severity),
-            "fingerprint": fingerprint,
-            "severity": severity(it.severity),
-            "location": {"path": it.path, "lines": {"begin": it.line, "end": it.last_line()}},
-        })
-    });
+    let found =
+        run.review.open.iter().map(|found @ RunFinding { finding: it, fingerprint, .. }| {
+            let (begin, end) = current_lines(it);
+            json!({
+                "description": headline(&run.title_of(found), 300),
+                "content": {"body": prose(&it.body)},
+                "check_name": rule_id(it.severity),
+                "fingerprint": fingerprint,
+                "severity": severity(it.severity),
+                "location": {"path": it.path, "lines": {"begin": begin, "end": end}},
+            })
+        });
     // The format has no place for a run's state, and an empty array would read as a clean review.
     let shortfall = run.shortfall().map(|text| {
         let scripted = if run.is_scripted { "[scripted] " } else { "" };

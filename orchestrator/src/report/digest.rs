@@ -4,43 +4,48 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use orch_agents::failure::Failure;
-use orch_agents::finding::{Finding, Severity};
+use orch_agents::finding::Severity;
 use orch_agents::money::Ticks;
 use orch_base::git::CommitId;
 use orch_base::secrets::Masker;
 use orch_base::text::plural;
 use orch_core::completion::Completion;
-use orch_core::state::{Item, LeftOut, RunState};
+use orch_core::review::coverage::{is_complete, undone, unreviewed};
+use orch_core::review::{Review, RunFinding};
+use orch_core::state::{DiffBase, Item, LeftOut, RunState};
 use orch_core::status::{Exit, Status};
 use orch_core::usage::Cost;
 use orch_protocol::merge::MergeOutput;
 
-use super::coverage::{dropped_findings, undone};
-use super::{RunFinding, findings, unreviewed};
+use super::findings::{Verdict, title_of};
 
-pub(super) const SCRIPTED: &str =
+pub(crate) const SCRIPTED: &str =
     "Replies from a `script` provider are scripted, and nobody bills them.";
 
 #[derive(Debug)]
-pub(super) struct Digest {
+pub(crate) struct Digest {
     pub(super) id: String,
     pub(super) name: String,
     pub(super) created: Timestamp,
     pub(super) base: CommitId,
+    /// What the change was compared with, if anything.
+    pub(super) against: Option<String>,
     pub(super) status: Status,
     /// `None` while it runs.
     pub(super) exit: Option<Exit>,
     /// What stopped the run as a whole.
     pub(super) cause: Option<String>,
-    pub(super) is_scripted: bool,
+    pub(crate) is_scripted: bool,
     pub(super) cost: Cost,
     pub(super) spending: String,
     /// Whether any task could have had findings.
     pub(super) is_review: bool,
     pub(super) fail_on: Option<Severity>,
-    pub(super) findings: Vec<RunFinding>,
+    pub(crate) review: Review,
+    pub(super) verdict: Verdict,
     pub(super) unreviewed: Vec<LeftOut>,
-    pub(super) dropped_findings: u32,
+    /// Whether all the work was done, so that a finding that is absent was not found.
+    pub(super) is_complete: bool,
     pub(super) items: Vec<Row>,
 }
 
@@ -62,7 +67,11 @@ pub(super) struct Row {
 }
 
 impl Digest {
-    pub(super) fn of(state: &RunState, masker: &Masker) -> Self {
+    pub(crate) fn of(state: &RunState, masker: &Masker) -> Self {
+        Self::with_review(state, Review::of(state), masker)
+    }
+
+    pub(crate) fn with_review(state: &RunState, review: Review, masker: &Masker) -> Self {
         let (info, ending) = (&state.info, state.info.ending.as_ref());
         let mask = |text: &str| masker.mask(text).into_owned();
         let left_out = |it: LeftOut| LeftOut { path: mask(&it.path), reason: mask(&it.reason) };
@@ -76,6 +85,7 @@ impl Digest {
             name: mask(&info.name),
             created: info.created,
             base: info.base.clone(),
+            against: against(state).map(|base| mask(&base)),
             status: state.status(),
             exit: ending.map(|ending| ending.exit),
             cause: ending.and_then(|it| it.cause.as_ref()).map(|cause| mask(&cause.message)),
@@ -84,16 +94,12 @@ impl Digest {
             spending: spending(state),
             is_review: !info.findings_tasks.is_empty(),
             fail_on: info.fail_on,
-            findings: findings(state).iter().map(|it| masked(it, masker)).collect(),
+            verdict: Verdict::of(state, &review),
+            review: review.masked(masker),
             unreviewed: unreviewed(state).into_iter().map(left_out).collect(),
-            dropped_findings: dropped_findings(state),
+            is_complete: is_complete(state),
             items: items.into_iter().map(row).collect(),
         }
-    }
-
-    /// Whether all the work was done, so that a finding that is absent was not found.
-    pub(super) fn is_complete(&self) -> bool {
-        self.exit.is_some() && self.cause.is_none() && !self.items.iter().any(|it| it.is_undone)
     }
 
     pub(super) fn tally(&self) -> String {
@@ -104,12 +110,12 @@ impl Digest {
     pub(super) fn shortfall(&self) -> Option<String> {
         let cause = self.cause.as_ref().map(|cause| format!(" Stopped: {cause}"));
         let sentence = format!("The run is incomplete: {}.", self.tally());
-        (!self.is_complete()).then(|| sentence + &cause.unwrap_or_default())
+        (!self.is_complete).then(|| sentence + &cause.unwrap_or_default())
     }
 
     /// A finding's title, for the formats that show it apart from the rest of the report.
-    pub(super) fn title_of(&self, finding: &Finding) -> String {
-        format!("{}{}", if self.is_scripted { "[scripted] " } else { "" }, finding.title)
+    pub(super) fn title_of(&self, found: &RunFinding) -> String {
+        format!("{}{}", if self.is_scripted { "[scripted] " } else { "" }, title_of(found))
     }
 }
 
@@ -149,20 +155,15 @@ impl Row {
     }
 }
 
-pub(crate) fn masked(found: &RunFinding, masker: &Masker) -> RunFinding {
-    let mask = |text: &String| masker.mask(text).into_owned();
-    let it = &found.finding;
-    let finding = Finding {
-        path: mask(&it.path),
-        quote: mask(&it.quote),
-        title: mask(&it.title),
-        body: mask(&it.body),
-        // Applied with a mask in it, a suggestion would destroy the code that it replaces.
-        suggestion: it.suggestion.as_ref().map(mask).filter(|text| !Masker::holds_mask(text)),
-        ..*it
-    };
-    let tasks = found.tasks.iter().map(mask).collect();
-    RunFinding { finding, fingerprint: found.fingerprint.clone(), tasks }
+/// Such as "origin/main (1a2b3c4d5e6f)", with the merge base.
+pub(super) fn against(state: &RunState) -> Option<String> {
+    let DiffBase { since, commit, .. } = state.info.diff_bases.values().next()?;
+    let is_commit = since.len() >= 7 && commit.as_str().starts_with(since);
+    Some(if is_commit {
+        commit.short().to_owned()
+    } else {
+        format!("{since} ({})", commit.short())
+    })
 }
 
 /// The id and summary of the workflow's last task, if that is a single agent that succeeded.
@@ -188,23 +189,6 @@ pub(super) fn tally(items: impl Iterator<Item = (Status, bool)>) -> String {
     };
     let counts: Vec<_> = counts.into_iter().map(words).collect();
     if counts.is_empty() { "no items".to_owned() } else { counts.join(", ") }
-}
-
-/// Such as "3 findings: 1 high, 2 low".
-pub(super) fn tally_findings(findings: &[RunFinding]) -> String {
-    let counts = Severity::EVERY.into_iter().rev().filter_map(|severity| {
-        let count = findings.iter().filter(|it| it.finding.severity == severity).count();
-        (count > 0).then(|| format!("{count} {severity}"))
-    });
-    match findings.len() {
-        0 => "No findings".to_owned(),
-        all => format!("{}: {}", plural(all, "finding"), counts.collect::<Vec<_>>().join(", ")),
-    }
-}
-
-pub(super) fn dropped_note(count: u32) -> Option<String> {
-    let findings = plural(count as usize, "finding");
-    (count > 0).then(|| format!("Dropped {findings} whose quoted code is not in the file."))
 }
 
 pub(super) fn spending(state: &RunState) -> String {

@@ -54,7 +54,7 @@ impl Reports {
             (&self.sarif, |run| Ok(format!("{:#}\n", sarif::log(run)))),
             (&self.junit, junit::xml),
             (&self.codequality, |run| Ok(format!("{:#}\n", codequality::issues(run)))),
-            (&self.markdown, |run| Ok(markdown::page(run, &run.findings, usize::MAX))),
+            (&self.markdown, |run| Ok(markdown::page(run, &run.review.open, usize::MAX))),
         ];
         formats.into_iter().filter_map(|(path, render)| Some((path.as_ref()?, render)))
     }

@@ -1,181 +1,180 @@
-//! A run's findings, deduplicated and given fingerprints that are stable across runs.
+//! The words that every report uses for a review. They are plain text, and not yet escaped.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
 
-use orch_agents::finding::Finding;
-use orch_core::completion::reported_findings;
+use orch_agents::finding::{Finding, Severity};
+use orch_base::diff::{self, Side};
+use orch_base::text::plural;
+use orch_core::review::{Review, RunFinding, coverage};
 use orch_core::state::RunState;
-use serde::Serialize;
+use orch_core::status::Status;
+use orch_core::threads::Dismissal;
 
-/// Word similarity, from 0 to 1. Titles this similar are duplicates, whatever their bodies say.
-const SAME_TITLE: f64 = 0.8;
-/// Less similar titles are duplicates only if the bodies are similar too.
-const RELATED_TITLE: f64 = 0.3;
-const RELATED_BODY: f64 = 0.4;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub(crate) struct RunFinding {
-    #[serde(flatten)]
-    pub(crate) finding: Finding,
-    /// Unique in the run. It depends on the path and the quoted code, not on lines or wording.
-    pub(crate) fingerprint: String,
-    /// The ids of the items that reported it.
-    pub(crate) tasks: Vec<String>,
+/// What a report is headed with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// Of a run that is no review, or that did not succeed.
+    Run(Status),
+    /// So many findings are at least this severe.
+    Blocked(usize, Severity),
+    /// A review that `allow_failure` excuses still did not look at everything.
+    Incomplete,
+    Passed,
+    /// There is no gate, and so many findings.
+    Found(usize),
 }
 
-/// Most severe first, then by place.
-pub(crate) fn findings(state: &RunState) -> Vec<RunFinding> {
-    merged(reported_findings(state))
-}
-
-fn merged(mut reported: Vec<(&str, Finding)>) -> Vec<RunFinding> {
-    // Of duplicates the first is kept: the most severe, and of those one with a suggestion.
-    reported.sort_by_key(|(_, it)| (Reverse(it.severity), it.suggestion.is_none()));
-    let mut by_path = BTreeMap::<String, Vec<RunFinding>>::new();
-    for (item, finding) in reported {
-        let kept = by_path.entry(finding.path.clone()).or_default();
-        match kept.iter_mut().find(|kept| kept.is_repeated_by(item, &finding)) {
-            Some(kept) if kept.is_from(item) => {}
-            Some(kept) => kept.tasks.push(item.to_owned()),
-            None => {
-                let tasks = vec![item.to_owned()];
-                kept.push(RunFinding { finding, fingerprint: String::new(), tasks });
+impl Verdict {
+    pub(super) fn of(state: &RunState, review: &Review) -> Self {
+        let (status, gate) = (state.status(), state.info.fail_on);
+        match (gate, review.failing(gate)) {
+            _ if state.info.findings_tasks.is_empty() || status != Status::Succeeded => {
+                Self::Run(status)
             }
+            (Some(least), failing @ 1..) => Self::Blocked(failing, least),
+            _ if !coverage::is_complete(state) => Self::Incomplete,
+            (Some(_), _) => Self::Passed,
+            (None, _) => Self::Found(review.open.len()),
         }
     }
-    by_path.values_mut().for_each(|file| give_fingerprints(file));
-    let mut all: Vec<_> = by_path.into_values().flatten().collect();
-    all.sort_by_key(|it| Reverse(it.finding.severity));
-    all
-}
 
-impl RunFinding {
-    fn is_from(&self, item: &str) -> bool {
-        self.tasks.iter().any(|task| task == item)
-    }
-
-    /// Errs toward `false`: a duplicate does less harm than a lost finding.
-    fn is_repeated_by(&self, item: &str, other: &Finding) -> bool {
-        let own = &self.finding;
-        if own.line > other.last_line() || other.line > own.last_line() {
-            return false;
+    /// The status whose colour it has.
+    pub(super) fn tone(self) -> Status {
+        match self {
+            Self::Run(status) => status,
+            Self::Blocked(..) => Status::Failed,
+            Self::Incomplete | Self::Found(1..) => Status::Unfunded,
+            Self::Passed | Self::Found(0) => Status::Succeeded,
         }
-        let has_same_title = own.title.trim().eq_ignore_ascii_case(other.title.trim());
-        // Two findings of one reviewer are distinct, unless title and line are the same.
-        if self.is_from(item) {
-            return has_same_title && own.line == other.line;
-        }
-        let titles = likeness(&own.title, &other.title);
-        let fix = |it: &Finding| Some((it.line, it.last_line(), it.suggestion.clone()?));
-        has_same_title
-            || titles >= SAME_TITLE
-            || titles >= RELATED_TITLE && likeness(&own.body, &other.body) >= RELATED_BODY
-            || fix(own).is_some_and(|own| !own.2.trim().is_empty() && Some(own) == fix(other))
     }
 }
 
-/// The Dice coefficient of the two texts' word stems, from 0 to 1.
-fn likeness(a: &str, b: &str) -> f64 {
-    let (a, b) = (stems(a), stems(b));
-    2.0 * a.intersection(&b).count() as f64 / (a.len() + b.len()).max(1) as f64
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Run(status) => status.fmt(f),
+            Self::Blocked(count, least) => {
+                write!(f, "failed, with {} at {least} or above", plural(count, "finding"))
+            }
+            Self::Incomplete => f.write_str("incomplete"),
+            Self::Passed => f.write_str("passed"),
+            Self::Found(0) => f.write_str("no findings"),
+            Self::Found(count) => f.write_str(&plural(count, "finding")),
+        }
+    }
 }
 
-fn stems(text: &str) -> BTreeSet<String> {
-    const FILLER: &str = "a an and are as at be by for in is it of on or that the this to with";
-    let text = text.to_lowercase();
-    let words = text.split(|c: char| !c.is_alphanumeric() && c != '_');
-    let words = words.filter(|word| !word.is_empty() && !FILLER.split(' ').any(|it| it == *word));
-    // Names from the code, such as `user_id`, are kept whole.
-    let stem = |word: &str| match word.chars().all(char::is_alphabetic) {
-        true => word.trim_end_matches('s').chars().take(6).collect(),
-        false => word.to_owned(),
-    };
-    words.map(stem).collect()
+/// Such as "3 findings: 1 high, 2 low".
+pub(super) fn tally(Review { open, .. }: &Review) -> String {
+    let count = |severity| open.iter().filter(|it| it.finding.severity == severity).count();
+    let counts =
+        Severity::EVERY.into_iter().rev().map(|severity| (count(severity), severity.name()));
+    match open.len() {
+        0 => "No findings".to_owned(),
+        all => format!("{}: {}", plural(all, "finding"), listed(counts)),
+    }
 }
 
-/// Findings of one file that quote the same code are told apart by their order.
-fn give_fingerprints(file: &mut [RunFinding]) {
-    file.sort_by_cached_key(|RunFinding { finding: it, .. }| {
-        (it.line, Reverse(it.severity), it.title.to_lowercase())
+/// Sentences to follow the [`tally`]: what has changed since the last push, and what is set aside.
+pub(super) fn notes(review: &Review) -> Vec<String> {
+    let count = |is: fn(&RunFinding) -> bool| review.open.iter().filter(|it| is(it)).count();
+    let mut notes = Vec::new();
+    if review.has_history || !review.fixed.is_empty() {
+        let (new, fixed) = (count(|it| it.is_new), review.fixed.len());
+        let open = review.open.len() - new;
+        notes.push(format!("Since the last review: {new} new, {open} still open, {fixed} fixed."));
+    }
+    if let unchecked @ 1.. = count(|it| it.is_unchecked) {
+        notes.push(format!("The second check of {} did not finish.", plural(unchecked, "finding")));
+    }
+    let aside = listed([
+        (review.dismissed.len(), "dismissed"),
+        (review.refuted.len(), "refuted"),
+        (review.unplaced.len(), "with a quote that was not found"),
+        (review.not_rechecked.len(), "from an earlier review and not checked again"),
+        (review.minor, "below `min_severity`"),
+    ]);
+    notes.extend((!aside.is_empty()).then(|| format!("Not counted: {aside}.")));
+    notes
+}
+
+/// A warning if the change dismisses findings about itself.
+pub(super) fn added_markers(review: &Review) -> Option<String> {
+    let dismissals = review.dismissed.iter().filter_map(|it| it.dismissal.as_ref());
+    let count = dismissals.filter(|it| Dismissal::is_added(it)).count();
+    (count > 0).then(|| {
+        format!(
+            "This change adds `orch:ignore` comments that dismiss {}.",
+            plural(count, "finding")
+        )
+    })
+}
+
+fn listed<'a>(counts: impl IntoIterator<Item = (usize, &'a str)>) -> String {
+    let counts = counts.into_iter().filter(|(count, _)| *count > 0);
+    counts.map(|(count, what)| format!("{count} {what}")).collect::<Vec<_>>().join(", ")
+}
+
+/// Short labels for an open finding, such as "new" and "unchecked".
+pub(super) fn remarks(review: &Review, it: &RunFinding) -> Vec<String> {
+    let age = review.has_history.then_some(if it.is_new { "new" } else { "still open" });
+    let lacks_reason = it.finding.ignore.as_ref().map(|_| "its `orch:ignore` needs a reason");
+    let labels = [age, it.is_unchecked.then_some("unchecked"), lacks_reason].into_iter().flatten();
+    let places = it.duplicates.iter().map(|other| format!("also at {}", other.place()));
+    labels.map(str::to_owned).chain(places).collect()
+}
+
+/// A finding's title, for the formats that have no other place for its remarks.
+pub(super) fn title_of(RunFinding { finding, is_unchecked, .. }: &RunFinding) -> String {
+    let removed = if finding.side == Side::Old { "[removed code] " } else { "" };
+    format!("{}{removed}{}", if *is_unchecked { "[unchecked] " } else { "" }, finding.title)
+}
+
+/// The first and last line to mark, for the formats that know only the file as it is now. Removed
+/// lines are marked where they were.
+pub(super) fn current_lines(it: &Finding) -> (u32, u32) {
+    if it.side == Side::New {
+        return (it.line.max(1), it.last_line().max(1));
+    }
+    let hunk = diff::hunks(it.hunk.as_deref().unwrap_or_default()).concat();
+    let before = hunk.iter().take_while(|line| line.number(Side::Old) != Some(it.line));
+    let line = before.filter_map(|line| line.number(Side::New)).last().unwrap_or(1);
+    (line, line)
+}
+
+/// A finding that does not count, in one line.
+#[derive(serde::Serialize)]
+pub(super) struct Aside<'a> {
+    pub(super) severity: Severity,
+    pub(super) title: &'a str,
+    pub(super) place: String,
+    /// Why it does not count. It may be empty.
+    pub(super) why: String,
+}
+
+/// The lists of findings that do not count, with their titles. None is empty.
+pub(super) fn asides(review: &Review) -> Vec<(&'static str, Vec<Aside<'_>>)> {
+    fn aside(it: &Finding, why: String) -> Aside<'_> {
+        Aside { severity: it.severity, title: &it.title, place: it.place(), why }
+    }
+    fn earlier(list: &[RunFinding]) -> Vec<Aside<'_>> {
+        let why =
+            |it: &RunFinding| it.dismissal.as_ref().map(ToString::to_string).unwrap_or_default();
+        list.iter().map(|it| aside(&it.finding, why(it))).collect()
+    }
+    let unplaced = review.unplaced.iter().map(|it| Aside {
+        severity: it.severity,
+        title: &it.title,
+        place: it.path.clone(),
+        why: it.body.clone(),
     });
-    let mut seen = HashMap::<String, u32>::new();
-    for RunFinding { finding, fingerprint, .. } in file {
-        let code = anchor(&finding.quote);
-        let rank = seen.entry(code.clone()).or_default();
-        let hash = blake3::hash(format!("{}\0{code}\0{rank}", finding.path).as_bytes());
-        *fingerprint = hash.to_hex()[..32].to_owned();
-        *rank += 1;
-    }
-}
-
-/// The first line with a letter or digit, without spaces. Models vary in how much more they quote.
-fn anchor(quote: &str) -> String {
-    let line = quote.lines().find(|line| line.chars().any(char::is_alphanumeric));
-    line.unwrap_or(quote).split_whitespace().collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use orch_agents::finding::Severity;
-
-    use super::*;
-
-    fn at(line: u32, title: &str, body: &str) -> Finding {
-        Finding {
-            path: "calc.py".into(),
-            line,
-            end_line: None,
-            quote: "return a - b".into(),
-            severity: Severity::Medium,
-            title: title.into(),
-            body: body.into(),
-            suggestion: None,
-        }
-    }
-
-    fn fingerprint(finding: Finding) -> String {
-        merged(vec![("t", finding)]).remove(0).fingerprint
-    }
-
-    #[test]
-    fn two_reviewers_of_one_problem_give_one_finding_at_its_worst() {
-        let mild = at(2, "add subtracts its operands", "It returns the difference, not the sum.");
-        let grave = at(2, "Subtraction in add", "Returns a difference where a sum is expected.");
-        let grave = Finding { severity: Severity::High, end_line: Some(3), ..grave };
-        let all = merged(vec![("t[1]", mild), ("t[2]", grave.clone())]);
-        assert_eq!(all.len(), 1);
-        assert_eq!(all[0].finding, grave);
-        assert_eq!(all[0].tasks, ["t[2]", "t[1]"]);
-    }
-
-    #[test]
-    fn different_findings_stay_apart_with_fingerprints_of_their_own() {
-        let all = merged(vec![
-            ("t[1]", at(2, "Missing null check", "`b` may be None when the form is empty.")),
-            ("t[2]", at(2, "Missing bounds check", "Large values overflow the column.")),
-            ("t[1]", at(2, "Missing null check of a", "`a` may be None when the form is empty.")),
-            ("t[2]", at(9, "Missing null check", "`b` may be None when the form is empty.")),
-            ("t[2]", Finding { path: "other.py".into(), ..at(2, "Missing null check", "") }),
-        ]);
-        assert_eq!(all.iter().map(|it| &it.fingerprint).collect::<BTreeSet<_>>().len(), 5);
-    }
-
-    #[test]
-    fn a_fingerprint_follows_the_code_and_nothing_else() {
-        let first = fingerprint(at(2, "add subtracts", "Wrong sign."));
-        let quote = "\treturn a-b\n\ndef next():".into();
-        let moved = Finding { quote, severity: Severity::Low, ..at(40, "Wrong operator", "") };
-        assert_eq!(fingerprint(moved), first);
-        assert_ne!(fingerprint(Finding { quote: "return a * b".into(), ..at(2, "", "") }), first);
-    }
-
-    #[test]
-    fn the_order_of_reports_changes_no_fingerprint() {
-        let mut reported =
-            vec![("t", at(2, "b", "")), ("t", at(2, "c", "")), ("t", at(7, "b", ""))];
-        let forwards = merged(reported.clone());
-        reported.reverse();
-        assert_eq!(merged(reported), forwards);
-    }
+    let refuted = review.refuted.iter().map(|it| aside(&it.finding, it.reason.clone()));
+    let lists = [
+        ("Dismissed", earlier(&review.dismissed)),
+        ("Quote not found", unplaced.collect()),
+        ("Not checked again", earlier(&review.not_rechecked)),
+        ("Fixed", earlier(&review.fixed)),
+        ("Refuted", refuted.collect()),
+    ];
+    lists.into_iter().filter(|(_, list)| !list.is_empty()).collect()
 }

@@ -5,10 +5,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use orch_agents::finding::Severity;
+use orch_core::review::RunFinding;
 use orch_core::status::Status;
 use orch_core::usage::Cost;
 
 use super::digest::{Digest, clipped};
+use super::findings::{added_markers, current_lines, title_of};
 use super::markdown;
 use crate::error::{Error, OrError};
 use crate::terminal::{self, headline, sanitize};
@@ -50,7 +52,7 @@ fn add_summary(path: &Path, run: &Digest) -> Result<(), Error> {
         terminal::warning("the step's summary is full, so the run is not in it");
         return Ok(());
     }
-    append(path, &format!("\n{}", markdown::page(run, &run.findings, room as usize - 1)))
+    append(path, &format!("\n{}", markdown::page(run, &run.review.open, room as usize - 1)))
 }
 
 fn append(path: &Path, text: &str) -> Result<(), Error> {
@@ -62,13 +64,13 @@ fn append(path: &Path, text: &str) -> Result<(), Error> {
 /// No value is untrusted text, so none can hold a line break.
 fn outputs(run: &Digest) -> String {
     let exact = if let Cost::Exact(cost) = run.cost { Some(cost.to_usd()) } else { None };
-    let worst = run.findings.first().map(|it| it.finding.severity.to_string());
+    let worst = run.review.open.first().map(|it| it.finding.severity.to_string());
     let outputs = [
         ("run-id", run.id.clone()),
         ("status", run.status.to_string()),
         ("exit-code", run.exit.map(|exit| (exit as u8).to_string()).unwrap_or_default()),
-        ("complete", run.is_complete().to_string()),
-        ("findings", run.findings.len().to_string()),
+        ("complete", run.is_complete.to_string()),
+        ("findings", run.review.open.len().to_string()),
         ("max-severity", worst.unwrap_or_default()),
         ("unreviewed", run.unreviewed.len().to_string()),
         ("cost-usd", exact.unwrap_or_default()),
@@ -81,14 +83,16 @@ fn annotations(run: &Digest) -> Vec<String> {
     let label = if run.is_scripted { "[scripted] " } else { "" };
     let titled = |title: &str| format!("title={}", property(&format!("{label}{title}")));
     let mut all = Vec::from_iter(run.shortfall().map(|text| ("warning", titled("orch"), text)));
-    for it in run.findings.iter().map(|it| &it.finding) {
+    all.extend(added_markers(&run.review).map(|text| ("warning", titled("orch"), text)));
+    for found @ RunFinding { finding: it, .. } in &run.review.open {
         let level = match it.severity {
             Severity::Low => "notice",
             Severity::Medium => "warning",
             Severity::High | Severity::Critical => "error",
         };
-        let (file, title) = (property(&it.path), titled(&headline(&it.title, 200)));
-        let place = format!("file={file},line={},endLine={},{title}", it.line, it.last_line());
+        let (file, title) = (property(&it.path), titled(&headline(&title_of(found), 200)));
+        let (first, last) = current_lines(it);
+        let place = format!("file={file},line={first},endLine={last},{title}");
         let body = if it.body.trim().is_empty() { &it.title } else { &it.body };
         all.push((level, place, body.clone()));
     }

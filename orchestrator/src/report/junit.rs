@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use orch_core::review::RunFinding;
 use orch_core::status::Status;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use serde_json::json;
 
-use super::RunFinding;
 use super::digest::{Digest, Row, SCRIPTED, clipped};
+use super::findings::title_of;
 use crate::error::{Error, OrError};
 use crate::terminal::{headline, sanitize};
 
@@ -34,8 +35,10 @@ pub(super) fn xml(run: &Digest) -> Result<String, Error> {
         add(&task[0].task, task.iter().map(item).collect());
     }
     // No task's name has a dot in it.
-    if !run.findings.is_empty() {
-        add("orch.findings", run.findings.iter().map(|it| finding(run, it)).collect());
+    let findings = run.review.open.iter().chain(&run.review.dismissed);
+    let cases: Vec<_> = findings.map(|it| finding(run, it)).collect();
+    if !cases.is_empty() {
+        add("orch.findings", cases);
     }
     if let Some(cause) = &run.cause {
         let status = explained(TestCaseStatus::non_success(NonSuccessKind::Error), cause);
@@ -66,12 +69,16 @@ fn item(item: &Row) -> TestCase {
 }
 
 /// A finding fails if it fails the run. The others are listed as skipped.
-fn finding(run: &Digest, RunFinding { finding: it, fingerprint, .. }: &RunFinding) -> TestCase {
-    let status = match run.fail_on.is_some_and(|least| it.severity >= least) {
+fn finding(run: &Digest, found: &RunFinding) -> TestCase {
+    let RunFinding { finding: it, fingerprint, dismissal, .. } = found;
+    let status = match dismissal.is_none() && run.fail_on.is_some_and(|least| it.severity >= least)
+    {
         true => TestCaseStatus::non_success(NonSuccessKind::Failure),
         false => TestCaseStatus::skipped(),
     };
-    let mut status = explained(status, &format!("{}\n\n{}\n\n{}", it.title, it.quote, it.body));
+    let label = dismissal.as_ref().map(|why| format!("Dismissed, {why}\n")).unwrap_or_default();
+    let text = format!("{label}{}\n\n{}\n\n{}", title_of(found), it.quote, it.body);
+    let mut status = explained(status, &text);
     status.set_type(it.severity.name());
     // GitLab drops a case whose name it has seen.
     let name = format!("{}: {} ({})", it.place(), headline(&it.title, 160), &fingerprint[..8]);

@@ -5,7 +5,6 @@
 
 mod branches;
 mod codequality;
-mod coverage;
 mod digest;
 mod files;
 mod findings;
@@ -14,16 +13,14 @@ mod github;
 mod html;
 mod junit;
 pub(crate) mod markdown;
+mod prose;
 mod result;
 mod sarif;
 mod summary;
 
 pub(crate) use self::branches::result_branches;
-pub(crate) use self::coverage::{is_undone, unreviewed};
-pub(crate) use self::digest::spent_of_cap;
-pub(crate) use self::digest::{clipped, masked};
+pub(crate) use self::digest::{Digest, SCRIPTED, clipped, spent_of_cap};
 pub(crate) use self::files::Reports;
-pub(crate) use self::findings::{RunFinding, findings};
 pub(crate) use self::forecast::Forecast;
 pub(crate) use self::result::RunResult;
 pub(crate) use self::summary::{closing, summary, task_details};

@@ -1,16 +1,18 @@
 //! The JSON result. Every key is always present, and keys are public: add, never rename.
 
 use orch_agents::failure::Failure;
+use orch_agents::finding::Unplaced;
 use orch_agents::money::Ticks;
 use orch_base::git::CommitId;
 use orch_core::completion::Completion;
+use orch_core::review::coverage::{dropped_findings, unreviewed};
+use orch_core::review::{Refuted, Review, RunFinding};
 use orch_core::state::{Enforcement, LeftOut, RunState};
 use orch_core::status::Status;
 use orch_core::usage::Usage;
 use serde::Serialize;
 
-use super::coverage::dropped_findings;
-use super::{Forecast, RunFinding, findings, unreviewed};
+use super::Forecast;
 
 const VERSION: u32 = 1;
 
@@ -27,6 +29,10 @@ pub(crate) struct RunResult<'a> {
     usage: &'a Usage,
     forecast: Option<Forecast>,
     findings: Vec<RunFinding>,
+    dismissed_findings: Vec<RunFinding>,
+    refuted_findings: Vec<Refuted>,
+    unplaced_findings: Vec<Unplaced>,
+    fixed_findings: Vec<RunFinding>,
     unreviewed: Vec<LeftOut>,
     dropped_findings: u32,
     tasks: Vec<Completion<'a>>,
@@ -41,7 +47,7 @@ struct Budget {
 
 impl<'a> RunResult<'a> {
     pub(crate) fn of(state: &'a RunState) -> Self {
-        let info = &state.info;
+        let (info, review) = (&state.info, Review::of(state));
         Self {
             version: VERSION,
             run_id: &info.id,
@@ -57,7 +63,11 @@ impl<'a> RunResult<'a> {
             },
             usage: &state.usage,
             forecast: Forecast::of(state),
-            findings: findings(state),
+            findings: review.open,
+            dismissed_findings: review.dismissed,
+            refuted_findings: review.refuted,
+            unplaced_findings: review.unplaced,
+            fixed_findings: review.fixed,
             unreviewed: unreviewed(state),
             dropped_findings: dropped_findings(state),
             tasks: state.ordered_items().into_iter().map(|it| Completion::of(state, it)).collect(),

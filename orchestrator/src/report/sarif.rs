@@ -1,10 +1,11 @@
 //! SARIF 2.1.0, within what GitHub's code scanning takes.
 
 use orch_agents::finding::Severity;
+use orch_core::review::RunFinding;
 use serde_json::{Value, json};
 
-use super::RunFinding;
-use super::digest::{Digest, SCRIPTED, clipped, dropped_note};
+use super::digest::{Digest, SCRIPTED, clipped};
+use super::findings::{asides, current_lines};
 use super::markdown;
 
 const SCHEMA: &str =
@@ -15,9 +16,9 @@ const LONGEST_TEXT: usize = 8_000;
 
 pub(super) fn log(run: &Digest) -> Value {
     let results: Vec<_> =
-        run.findings.iter().take(MOST_RESULTS).map(|it| result(run, it)).collect();
+        run.review.open.iter().take(MOST_RESULTS).map(|it| result(run, it)).collect();
     let mut invocation = json!({
-        "executionSuccessful": run.is_complete(),
+        "executionSuccessful": run.is_complete,
         "startTimeUtc": format!("{:.3}", run.created),
         "toolExecutionNotifications": notifications(run),
     });
@@ -66,10 +67,11 @@ fn level(severity: Severity) -> &'static str {
     }
 }
 
-fn result(run: &Digest, RunFinding { finding: it, fingerprint, tasks }: &RunFinding) -> Value {
+fn result(run: &Digest, found: &RunFinding) -> Value {
+    let RunFinding { finding: it, fingerprint, tasks, .. } = found;
     let file = json!({"uri": uri(&it.path), "uriBaseId": "%SRCROOT%"});
-    let (first, last) = (it.line.max(1), it.last_line().max(1));
-    let words = clipped(&format!("{}\n\n{}", run.title_of(it), it.body), LONGEST_TEXT);
+    let (first, last) = current_lines(it);
+    let words = clipped(&format!("{}\n\n{}", run.title_of(found), it.body), LONGEST_TEXT);
     let mut result = json!({
         "ruleId": rule_id(it.severity),
         "level": level(it.severity),
@@ -98,8 +100,12 @@ fn notifications(run: &Digest) -> Vec<Value> {
     let note = |level: &str, text: &str| json!({"level": level, "message": message(text)});
     let mut notes = Vec::from_iter(run.shortfall().map(|text| note("error", &text)));
     notes.extend(run.is_scripted.then(|| note("warning", SCRIPTED)));
-    notes.extend(dropped_note(run.dropped_findings).map(|text| note("note", &text)));
-    if let Some(extra @ 1..) = run.findings.len().checked_sub(MOST_RESULTS) {
+    for (title, list) in asides(&run.review) {
+        notes.extend(
+            list.iter().map(|it| note("note", &format!("{title}: {}: {}", it.place, it.title))),
+        );
+    }
+    if let Some(extra @ 1..) = run.review.open.len().checked_sub(MOST_RESULTS) {
         notes.push(note("warning", &format!("The {extra} least severe findings are left out.")));
     }
     for file in &run.unreviewed {

@@ -8,14 +8,15 @@ use orch_agents::finding::Severity;
 use orch_agents::money::Ticks;
 use orch_base::text::plural;
 use orch_core::completion::Completion;
+use orch_core::review::Review;
+use orch_core::review::coverage::unreviewed;
 use orch_core::state::{Item, RunState};
 use orch_core::status::Status;
 use orch_core::usage::Cost;
 
-use super::digest::{
-    SCRIPTED, column_cost, dropped_note, final_summary, spending, tally, tally_findings,
-};
-use super::{Forecast, RunFinding, coverage, findings, result_branches, unreviewed};
+use super::digest::{SCRIPTED, against, column_cost, final_summary, spending, tally};
+use super::findings::{self, Aside, Verdict};
+use super::{Forecast, result_branches};
 use crate::terminal::{
     self, BAD, BOLD, DIM, WARY, headline, indented, quoted, sanitize, style_of, styled,
 };
@@ -37,7 +38,9 @@ pub(crate) fn summary(state: &RunState, git: &str) -> String {
         parts.push(format!("{} failed:\n{}", styled(BOLD, sanitize(id)), indented(&error.message)));
     }
     parts.extend(completions.iter().filter_map(merge));
-    parts.extend(list_findings(&findings(state)));
+    let review = Review::of(state);
+    parts.extend(list_findings(&review));
+    parts.extend(findings::asides(&review).into_iter().map(list_asides));
     let final_summary = final_summary(state);
     parts.extend(
         final_summary.map(|(id, text)| format!("{}:\n{}", styled(BOLD, id), indented(text))),
@@ -129,31 +132,46 @@ fn merge(it: &Completion) -> Option<String> {
     Some(format!("{}:\n{}", styled(BOLD, sanitize(it.id)), lines.join("\n")))
 }
 
-fn list_findings(findings: &[RunFinding]) -> Option<String> {
-    let entries = findings.iter().enumerate().map(|(index, RunFinding { finding: it, .. })| {
+fn list_findings(review: &Review) -> Option<String> {
+    let entries = review.open.iter().enumerate().map(|(index, found)| {
+        let it = &found.finding;
         let style = match it.severity {
             Severity::Low => DIM,
             Severity::Medium => WARY,
             Severity::High | Severity::Critical => BAD,
         };
         let (place, title) = (headline(&it.place(), 200), styled(BOLD, headline(&it.title, 160)));
-        let line = format!("{}: {place}: {title}", styled(style, it.severity));
+        let mut line = format!("{}: {place}: {title}", styled(style, it.severity));
+        for remark in findings::remarks(review, found) {
+            line += &styled(DIM, format!(" ({})", headline(&remark, 200)));
+        }
         match index < FINDINGS_IN_FULL && !it.body.trim().is_empty() {
             true => format!("{line}\n{}\n", indented(it.body.trim())),
             false => line,
         }
     });
-    (!findings.is_empty()).then(|| shortened(entries, LONGEST_LIST).join("\n").trim_end().into())
+    (!review.open.is_empty()).then(|| shortened(entries, LONGEST_LIST).join("\n").trim_end().into())
+}
+
+fn list_asides((heading, list): (&str, Vec<Aside<'_>>)) -> String {
+    let entries = list.iter().map(|Aside { severity, title, place, why }| {
+        let line = format!("    {severity}: {}: {}", headline(place, 200), headline(title, 160));
+        match headline(why, 200) {
+            why if why.is_empty() => line,
+            why => format!("{line}\n        {}", styled(DIM, why)),
+        }
+    });
+    format!("{}:\n{}", styled(BOLD, heading), shortened(entries, LONGEST_LIST).join("\n"))
 }
 
 /// What the run found, and what it did not look at.
-fn verdict(state: &RunState, findings: &[RunFinding]) -> Vec<String> {
+fn verdict(state: &RunState, review: &Review) -> Vec<String> {
     let is_review = !state.info.findings_tasks.is_empty();
-    let reaches = |least: &Severity| findings.iter().any(|it| it.finding.severity >= *least);
-    let fails = state.info.fail_on.filter(reaches).map(|it| format!(" (--fail-on {it} is met)"));
-    let tally = format!("{}{}.", tally_findings(findings), fails.unwrap_or_default());
+    let against = against(state).map(|base| format!(", against {}", headline(&base, 120)));
+    let tally = format!("{}{}.", findings::tally(review), against.unwrap_or_default());
     let mut lines = Vec::from_iter(is_review.then_some(tally));
-    lines.extend(dropped_note(coverage::dropped_findings(state)));
+    lines.extend(findings::notes(review));
+    lines.extend(findings::added_markers(review).map(|warning| styled(WARY, warning)));
     let unreviewed = unreviewed(state);
     if !unreviewed.is_empty() {
         lines.push(styled(WARY, if is_review { "Not reviewed:" } else { "Left out:" }));
@@ -166,14 +184,19 @@ fn verdict(state: &RunState, findings: &[RunFinding]) -> Vec<String> {
 
 /// The run's status and cost, and the commands to run next.
 pub(crate) fn closing(state: &RunState, git: &str) -> String {
-    let (completions, findings) = (completions(state), findings(state));
+    let (completions, review) = (completions(state), Review::of(state));
     let counts = tally(completions.iter().map(|it| (it.status, it.cached)));
-    let status = styled(style_of(state.status()).bold(), state.status());
-    let mut lines = vec![format!("Run {} {status}: {counts}.", state.info.id)];
+    let ending = match Verdict::of(state, &review) {
+        // The next line counts the findings.
+        Verdict::Found(_) => Verdict::Run(state.status()),
+        verdict => verdict,
+    };
+    let ending = styled(style_of(ending.tone()).bold(), ending);
+    let mut lines = vec![format!("Run {} {ending}: {counts}.", state.info.id)];
     if let Some(cause) = state.info.ending.as_ref().and_then(|ending| ending.cause.as_ref()) {
         lines.push(format!("Stopped: {}", sanitize(&cause.message)));
     }
-    lines.extend(verdict(state, &findings));
+    lines.extend(verdict(state, &review));
 
     lines.push(spending(state));
     if state.usage.by_model.len() > 1 {
@@ -191,7 +214,7 @@ pub(crate) fn closing(state: &RunState, git: &str) -> String {
     }
 
     let mut steps = next_steps(state, &completions, forecast.as_ref(), git);
-    if !findings.is_empty() {
+    if !review.open.is_empty() {
         let id = &state.info.id;
         steps.push((format!("orch report {id} --html report.html"), "see findings in their code"));
         steps.push((format!("orch publish {id}"), "post them to the pull or merge request"));

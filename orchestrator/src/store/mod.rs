@@ -165,6 +165,7 @@ impl Store {
                 workflow: files("workflow")?.pop().ok_or(Fault::Missing("workflow"))?,
                 user_config: files("user_config")?.pop(),
                 agent_files: files("agent")?,
+                inputs: files("inputs")?.pop(),
             };
             Ok(Captured { sources, named: files("named")? })
         })
@@ -238,6 +239,7 @@ fn insert_sources(transaction: &Transaction, files: &Captured) -> Result<(), Fau
         ("workflow", std::slice::from_ref(&sources.workflow)),
         ("user_config", sources.user_config.as_slice()),
         ("agent", &sources.agent_files),
+        ("inputs", sources.inputs.as_slice()),
         ("named", named),
     ];
     for (role, files) in roles {

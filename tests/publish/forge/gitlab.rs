@@ -1,12 +1,17 @@
 //! GitLab's API for `acme/app`.
 
-use super::{BOT, Call, Judged, Request, State, answer, refusal, require};
+use super::{
+    BOT, Call, Comment, Judged, OTHER_BOT, Request, STRANGER, State, answer, refusal, require,
+};
 use crate::support::{Value, json};
 
 pub(super) fn serve(state: &mut State, call: &Call) -> Judged {
     let missing = || Ok(refusal(404, "404 Not found"));
     if call.url.path() == "/api/v4/user" {
         return Ok(answer(200, &json!({"id": BOT})));
+    }
+    if let Some(id) = call.url.path().strip_prefix("/api/v4/users/") {
+        return Ok(answer(200, &json!({"bot": id == OTHER_BOT.to_string()})));
     }
     let Some(path) = call.url.path().strip_prefix("/api/v4/projects/acme%2Fapp") else {
         return missing();
@@ -71,8 +76,35 @@ pub(super) fn serve(state: &mut State, call: &Call) -> Judged {
             state.change_comment(id, call)
         }
         ("POST", ["merge_requests", _, "discussions"], Some(it)) => thread(state, &it, body),
+        ("GET", ["merge_requests", _, "discussions"], Some(_)) => {
+            let firsts = state.comments.iter().filter(|it| it.reply_to.is_none());
+            Ok(state.page(call, firsts.map(|first| discussion(state, first)).collect()))
+        }
+        ("PUT", ["merge_requests", _, "discussions", id], Some(_)) => {
+            require(body["resolved"] == true, "nothing to change")?;
+            if !state.may_resolve {
+                return Ok(refusal(403, "403 Forbidden"));
+            }
+            state.resolve(id).map(|()| answer(200, &json!({"id": id})))
+        }
+        ("GET", ["members", "all", id], _) if *id != STRANGER.to_string() => {
+            Ok(answer(200, &json!({"access_level": 30})))
+        }
         _ => missing(),
     }
+}
+
+fn discussion(state: &State, first: &Comment) -> Value {
+    let user = |id: u64| json!({"id": id, "username": format!("user{id}")});
+    let note = |it: &Comment| {
+        json!({
+            "id": it.id, "author": user(it.author), "body": it.body, "system": false,
+            "resolved": first.resolved_by.is_some(), "resolved_by": first.resolved_by.map(user),
+        })
+    };
+    let own = state.comments.iter().filter(|it| it.id == first.id || it.reply_to == Some(first.id));
+    let changed = json!({"id": 0, "author": user(super::PERSON), "body": "changed this line", "system": true});
+    json!({"id": format!("T{}", first.id), "notes": Vec::from_iter(own.map(note).chain([changed]))})
 }
 
 fn merge_request(it: &Request) -> Value {
@@ -81,6 +113,7 @@ fn merge_request(it: &Request) -> Value {
         "web_url": format!("https://forge.test/{}", it.number),
         "state": if it.state == "open" { "opened" } else { it.state },
         "author": {"id": it.author},
+        "title": it.title,
         "description": Some(&it.body).filter(|body| !body.is_empty()),
         "source_project_id": if it.is_from_fork { 2 } else { 1 },
         "target_project_id": 1,
@@ -105,7 +138,18 @@ fn thread(state: &mut State, request: &Request, thread: &Value) -> Judged {
     let file =
         diff.find(|it| position["new_path"] == it.path && position["old_path"] == it.old_path);
     let file = file.ok_or("the paths are not in the diff")?;
-    let first = position["new_line"].as_u64().ok_or("no line")?;
+    let Some(first) = position["new_line"].as_u64() else {
+        let old = position["old_line"]
+            .as_u64()
+            .filter(|line| file.removes(*line))
+            .ok_or("not a removed line")?;
+        state.add_comment(
+            BOT,
+            &state.text(&thread["body"])?,
+            Some(format!("{}:{old} old", file.path)),
+        );
+        return Ok(answer(201, &json!({"id": state.last_id.to_string()})));
+    };
     let (_, old) = file.line(first).ok_or("line_code can't be blank")?;
     require(position["old_line"].as_u64() == old, "only an unchanged line has both numbers")?;
     let body = state.text(&thread["body"])?;

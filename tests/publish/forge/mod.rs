@@ -23,7 +23,11 @@ use crate::support::{Value, json};
 pub(super) const TOKEN: &str = "made-up-forge-token-5d1c";
 /// The account of [`TOKEN`].
 pub(super) const BOT: u64 = 41;
+/// May push, unlike [`STRANGER`].
 pub(super) const PERSON: u64 = 7;
+pub(super) const STRANGER: u64 = 8;
+/// May push, and is no person.
+pub(super) const OTHER_BOT: u64 = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
@@ -50,7 +54,10 @@ pub(super) struct Comment {
     pub(super) author: u64,
     pub(super) body: String,
     /// `path:first-last`, if it is inline. The last is as far as a suggestion would reach.
+    /// On the old side, it ends with ` old`.
     pub(super) place: Option<String>,
+    pub(super) reply_to: Option<u64>,
+    pub(super) resolved_by: Option<u64>,
 }
 
 /// What happens to a call in place of its plain answer.
@@ -75,6 +82,8 @@ pub(super) struct State {
     pub(super) comments: Vec<Comment>,
     pub(super) reviews: usize,
     pub(super) is_read_only: bool,
+    /// It takes `contents: write` on GitHub, and the Developer role on GitLab.
+    pub(super) may_resolve: bool,
     /// Such as `POST /api/v3/repos/acme/app/pulls`.
     pub(super) calls: Vec<String>,
     pub(super) broken_rules: Vec<String>,
@@ -99,6 +108,7 @@ impl Forge {
             comments: Vec::new(),
             reviews: 0,
             is_read_only: false,
+            may_resolve: true,
             calls: Vec::new(),
             broken_rules: Vec::new(),
             mishaps: Vec::new(),
@@ -172,7 +182,27 @@ fn require(holds: bool, rule: &str) -> Judged<()> {
 impl State {
     pub(super) fn add_comment(&mut self, author: u64, body: &str, place: Option<String>) {
         self.last_id += 1;
-        self.comments.push(Comment { id: self.last_id, author, body: body.into(), place });
+        let (id, body) = (self.last_id, body.into());
+        self.comments.push(Comment { id, author, body, place, reply_to: None, resolved_by: None });
+    }
+
+    /// The first comment of the thread that has these words.
+    pub(super) fn thread(&mut self, words: &str) -> &mut Comment {
+        self.comments.iter_mut().rfind(|it| it.place.is_some() && it.body.contains(words)).unwrap()
+    }
+
+    pub(super) fn reply(&mut self, words: &str, author: u64, body: &str) {
+        let Comment { id, place, .. } = self.thread(words).clone();
+        self.add_comment(author, body, place);
+        self.comments.last_mut().unwrap().reply_to = Some(id);
+    }
+
+    fn resolve(&mut self, id: &str) -> Judged<()> {
+        let thread =
+            self.comments.iter_mut().find(|it| format!("T{}", it.id) == id).ok_or("no thread")?;
+        require(thread.author == BOT, "it is someone else's thread")?;
+        thread.resolved_by = Some(BOT);
+        Ok(())
     }
 
     pub(super) fn add_request(&mut self, author: u64, branch: &str, target: &str) -> &mut Request {

@@ -26,24 +26,30 @@ pub(super) struct File {
 impl File {
     /// For a line of the new side that the diff shows: its hunk, and its old number if unchanged.
     pub(super) fn line(&self, wanted: u64) -> Option<(usize, Option<u64>)> {
-        let (mut hunk, mut old, mut new) = (0, 0, 0);
-        for line in self.patch.lines() {
+        self.lines().into_iter().find(|it| it.2 == Some(wanted)).map(|(hunk, old, _)| (hunk, old))
+    }
+
+    pub(super) fn removes(&self, line: u64) -> bool {
+        self.lines().iter().any(|(_, old, new)| *old == Some(line) && new.is_none())
+    }
+
+    /// Each with its hunk, its old number and its new one.
+    fn lines(&self) -> Vec<(usize, Option<u64>, Option<u64>)> {
+        let (mut lines, mut hunk, mut old, mut new) = (Vec::new(), 0, 0, 0);
+        for line in self.patch.lines().filter(|line| !line.starts_with('\\')) {
             let number = |word: usize| {
                 let range = line.split(' ').nth(word).unwrap();
                 range[1..].split(',').next().unwrap().parse().unwrap()
             };
-            match &line[..1] {
-                "@" => (hunk, old, new) = (hunk + 1, number(1), number(2)),
-                sign @ (" " | "+") if new == wanted => {
-                    return Some((hunk, (sign == " ").then_some(old)));
-                }
-                " " => (old, new) = (old + 1, new + 1),
-                "+" => new += 1,
-                "-" => old += 1,
-                _ => {}
+            if line.starts_with('@') {
+                (hunk, old, new) = (hunk + 1, number(1), number(2));
+                continue;
             }
+            let (is_old, is_new) = (!line.starts_with('+'), !line.starts_with('-'));
+            lines.push((hunk, is_old.then_some(old), is_new.then_some(new)));
+            (old, new) = (old + u64::from(is_old), new + u64::from(is_new));
         }
-        None
+        lines
     }
 }
 

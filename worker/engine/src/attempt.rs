@@ -3,12 +3,16 @@
 use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::message::Stop;
 use orch_agents::settings::OutputSpec;
+use orch_base::diff;
+use orch_base::secrets::{MASK, Masker};
+use orch_git::history::{FileChange, Patch};
 use orch_git::pool::Touched;
 use orch_process::{Excess, Exit};
 use orch_protocol::outcome::Conclusion;
 use orch_protocol::transcript::{self, EngineConversation, Entry, Submission, Topic};
 use orch_providers::forward::PromptMeter;
-use orch_tools::findings;
+use orch_tools::findings::{self, Grounding};
+use serde_json::json;
 
 use crate::checkpoint::Urgency;
 use crate::home::Home;
@@ -19,7 +23,10 @@ use crate::state::State;
 use crate::{EngineContext, engine_failure, prompt, result};
 
 const MOST_CORRECTIONS: u32 = 3;
-const CUT_OFF: &str = "Your last reply was cut off at the output limit. Go on, in shorter steps.";
+const CUT_OFF: &str = "A reply was cut off at the output limit. Go on in shorter steps, and if it \
+    was your last message, give a shorter one whole.";
+const EMPTY: &str = "Your last reply was empty. Go on, and end with a message about the result.";
+const OVERFLOWED: &str = "The conversation outgrew the context window. Go on with the task.";
 
 /// Runs the engine until it has a result, or continues where the history ends. However it ends,
 /// its processes are stopped and every request is settled first.
@@ -56,6 +63,8 @@ async fn attempt(
         undelivered: None,
         replies: 0,
         rejections: 0,
+        has_overflowed: false,
+        has_asked: false,
         is_budget_low: false,
         context,
         state,
@@ -91,6 +100,10 @@ impl Run<'_> {
             let answer = self.take_turn(program).await;
             let problem = match (answer, self.state.stop) {
                 (Err(failure), _) if failure.kind != FailureKind::Engine => return Err(failure),
+                // Codex compacts only when it gets its next message.
+                (Err(_), _) if self.has_overflowed => {
+                    Failure::new(FailureKind::Context, OVERFLOWED)
+                }
                 (_, Some(Stop::Truncated | Stop::WindowFull)) if !self.state.is_unanswered => {
                     Failure::new(FailureKind::BadReply, CUT_OFF)
                 }
@@ -100,13 +113,21 @@ impl Run<'_> {
                         "the model declined the task",
                     ));
                 }
-                (answer, _) => match self.judge(&answer?, &mut has_returned_findings).await {
+                (Ok(_), _) if self.state.is_continuation => {
+                    Failure::new(FailureKind::BadReply, CUT_OFF)
+                }
+                (Ok(_), _)
+                    if self.state.last_text.trim().is_empty() && !self.state.has_called_tools =>
+                {
+                    Failure::new(FailureKind::BadReply, EMPTY)
+                }
+                (answer, _) => match self.judge(&answer?, &mut has_returned_findings).await? {
                     Ok(submission) => {
                         self.is_checkpoint_due = true;
                         self.checkpoint(Urgency::Now).await?;
                         return self.append(vec![Entry::Submitted(submission)]).await;
                     }
-                    Err(problem) => Failure::new(FailureKind::InvalidOutput, problem),
+                    Err(problem) => problem,
                 },
             };
             if self.state.corrections >= MOST_CORRECTIONS {
@@ -182,28 +203,64 @@ impl Run<'_> {
     /// The result in a last message, or what to tell the agent about it.
     async fn judge(
         &mut self,
-        message: &str,
+        answer: &str,
         has_returned_findings: &mut bool,
-    ) -> Result<Submission, String> {
-        let EngineContext { output, masker, spec, .. } = self.context;
-        let mut submission = result::read(message, output, masker)?;
-        if output != Some(&OutputSpec::Findings) || submission.blocked {
-            return Ok(submission);
+    ) -> Result<Result<Submission, Failure>, Failure> {
+        let EngineContext { output, masker, spec, change, .. } = self.context;
+        let invalid = |problem| Failure::new(FailureKind::InvalidOutput, problem);
+        // Some programs put the text of a compaction before their last message.
+        let (answer, last) = (masker.mask(answer), self.state.last_text.trim());
+        let message =
+            if !last.is_empty() && answer.trim_end().ends_with(last) { last } else { &answer };
+        let submission = match result::read(message, output, masker) {
+            Ok(submission) if !submission.blocked => submission,
+            read => return Ok(read.map_err(invalid)),
+        };
+        if let Some(failure) = self.written_mask().await? {
+            return Ok(Err(failure));
         }
-        let worktree = &*self.context.worktree;
-        let grounded =
-            findings::ground(&submission.output, worktree, masker, &spec.permissions).await;
+        if output != Some(&OutputSpec::Findings) {
+            return Ok(Ok(submission));
+        }
+        let grounding = Grounding::new(self.context.worktree, change, masker, &spec.permissions);
+        let grounded = grounding.check(&submission.output).await?;
         // Without a further turn, the valid findings would be lost.
         let has_turn = self.state.turns < spec.max_turns
             && self.state.corrections < MOST_CORRECTIONS
             && !self.is_budget_low;
-        if let Some(complaint) = grounded.complaint()
+        if let Some(complaint) = findings::complaint(&grounded)
             && has_turn
             && !std::mem::replace(has_returned_findings, true)
         {
-            return Err(masker.mask(&complaint).into_owned());
+            return Ok(Err(invalid(masker.mask(&complaint).into_owned())));
         }
-        submission.dropped_findings = grounded.ungrounded.len().try_into().unwrap_or(u32::MAX);
-        Ok(Submission { output: grounded.output, ..submission })
+        let (dropped_findings, output) = (grounded.unplaced_count(), json!(grounded));
+        Ok(Ok(Submission { output, dropped_findings, ..submission }))
+    }
+
+    /// The agent sees a secret only as its mask, and destroys the value if it writes that back.
+    async fn written_mask(&mut self) -> Result<Option<Failure>, Failure> {
+        let EngineContext { spec, repository, start, ref mut worktree, .. } = self.context;
+        if !self.state.has_used_mask || !spec.tier.keeps_changes() {
+            return Ok(None);
+        }
+        worktree.touch(Touched::Unknown);
+        let Some(snapshot) = worktree.snapshot().await? else { return Ok(None) };
+        let changes = repository.file_changes(start, &snapshot, usize::MAX).await?;
+        let adds_mask = |change: &&FileChange| {
+            let Patch::Text(patch) = &change.patch else { return false };
+            let lines = diff::hunks(patch).concat();
+            let count = |sign| {
+                lines.iter().filter(|it| it.sign == sign && Masker::holds_mask(it.text)).count()
+            };
+            count('+') > count('-')
+        };
+        let paths: Vec<_> = changes.iter().filter(adds_mask).map(|it| it.path.as_str()).collect();
+        let message = format!(
+            "`{MASK}` stands for a secret, and you wrote it into: {}. Restore those files, and edit \
+             them without touching that text. If you cannot, you are blocked.",
+            paths.join(", ")
+        );
+        Ok((!paths.is_empty()).then(|| Failure::new(FailureKind::OutOfScope, message)))
     }
 }

@@ -29,6 +29,7 @@ use orch_protocol::assignment::SessionSpec;
 use orch_protocol::link::Link;
 use orch_protocol::transcript::Entry;
 use orch_providers::metered::MeteredClient;
+use orch_tools::builtin::History;
 use tokio_util::sync::CancellationToken;
 
 pub use self::attempt::run;
@@ -45,6 +46,8 @@ pub struct EngineContext<'a> {
     pub repository: &'a Repository,
     /// The commit that the worktree was leased at.
     pub start: &'a CommitId,
+    /// The change under review, if there is one.
+    pub change: Option<&'a History>,
     pub worktree: &'a mut Worktree,
     pub sandbox_config: SandboxConfig,
     /// Holds this conversation's own files, which must outlast a crash.

@@ -3,6 +3,7 @@
 //! The program gets a reply only once it is whole and recorded. So it never sees a retry, and it
 //! never acts on a reply that a crash could lose.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use orch_agents::failure::{Failure, FailureKind};
@@ -28,6 +29,7 @@ const OUTPUT_FLOOR: u32 = 4_000;
 const MOST_REJECTIONS: u32 = 8;
 /// Time for a program that was told to stop to save its conversation and exit.
 const GRACE: Duration = Duration::from_secs(2);
+const LONGEST_START: Duration = Duration::from_secs(300);
 const LONGEST_SILENCE: Duration = Duration::from_secs(3600);
 
 /// `Err` ends the attempt.
@@ -62,8 +64,13 @@ impl Run<'_> {
             match done.run_until_cancelled(timeout(pause, self.server.next())).await {
                 None => return Ok(()),
                 Some(Ok(incoming)) => {
-                    silence = Duration::ZERO;
+                    (silence, self.has_asked) = (Duration::ZERO, true);
                     Box::pin(self.answer(incoming)).await?;
+                }
+                Some(Err(_)) if !self.has_asked && silence >= LONGEST_START => {
+                    let what = "has sent no request in five minutes; check that it is set up to use \
+                                `ORCH_BASE_URL` and `ORCH_MODEL`, and to download nothing";
+                    return Err(engine_failure(self.context.engine, what));
                 }
                 Some(Err(_)) if silence < LONGEST_SILENCE => {
                     silence += pause;
@@ -114,8 +121,10 @@ impl Run<'_> {
             Ok(model) => model,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        for text in request.strings_mut().filter(|text| masker.holds_value(text.as_bytes())) {
-            *text = masker.mask(text).into_owned();
+        for text in request.texts_mut() {
+            if let Cow::Owned(masked) = masker.mask(text) {
+                *text = masked;
+            }
         }
         self.note_results(&request);
         if self.state.turns >= spec.max_turns {
@@ -175,6 +184,7 @@ impl Run<'_> {
             Err(error) => return Err(error.into_failure(&model.id)),
         };
         self.rejections += 1;
+        self.has_overflowed = matches!(refusal, Refusal::Overflow(_));
         saved.map(|()| Err(refusal))
     }
 
@@ -206,7 +216,7 @@ impl Run<'_> {
         let reply = Reply { turn, stop: reply.stop, output_limit, count, masked_calls };
         let (settlement, entries) = (Some(settlement), vec![Entry::Reply(reply)]);
         self.record(Record { settlement, entries, warnings: Vec::new() }).await?;
-        self.rejections = 0;
+        (self.rejections, self.has_overflowed) = (0, false);
         saved.and(stored).map(|()| raw)
     }
 }

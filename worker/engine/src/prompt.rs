@@ -10,8 +10,10 @@ use orch_agents::failure::Failure;
 use orch_agents::guidance::RuleFile;
 use orch_agents::message::Message;
 use orch_agents::tool::Tier;
+use orch_base::diff;
 use orch_protocol::frame::frame;
 use orch_protocol::transcript::{Entry, Part, Role, SharedPrompt, TaskPrompt};
+use orch_tools::builtin::History;
 use orch_tools::schema;
 
 use crate::EngineContext;
@@ -40,9 +42,10 @@ pub(crate) fn missing_entries(context: &EngineContext<'_>, state: &State) -> Vec
     };
     let mut entries = Vec::new();
     if state.task_prompt.is_none() {
-        let rules = spec.guidance.rules_for(&spec.focus).map(|it| Part::of_rules(it, masker));
-        let prompt =
-            TaskPrompt { rules: rules.collect(), ..task("the workflow's prompt", &spec.prompt) };
+        let prompt = TaskPrompt {
+            preamble: spec.preamble(masker),
+            ..task("the workflow's prompt", &spec.prompt)
+        };
         entries.extend([
             Entry::SharedPrompt(Arc::new(shared_prompt(context))),
             Entry::TaskPrompt(prompt),
@@ -103,7 +106,7 @@ fn ground_rules(context: &EngineContext<'_>) -> String {
              those before you work there.\n"
         );
     }
-    if spec.diff_base.is_some() {
+    if context.change.is_some() {
         rules += &format!("The whole diff of the change under review is in ~/{DIFF}.\n");
     }
     rules += &format!(
@@ -126,18 +129,18 @@ fn local_rules<'a>(context: &EngineContext<'a>) -> impl Iterator<Item = &'a Rule
 
 /// What the prompt points to in the home folder.
 pub(crate) async fn reference_files(context: &EngineContext<'_>) -> Result<Vec<HomeFile>, Failure> {
-    let EngineContext { spec, masker, repository, start, .. } = *context;
+    let EngineContext { spec, masker, change, .. } = *context;
     let rules = local_rules(context).map(|file| (&file.source, &file.text));
     let skills = spec.guidance.skills.iter().map(|skill| (&skill.source, &skill.body));
     let file = |(source, text): (&String, &String)| {
         (Path::new(GUIDANCE).join(source), masker.mask(text).into())
     };
     let mut files: Vec<HomeFile> = rules.chain(skills).map(file).collect();
-    if let Some(base) = &spec.diff_base {
+    if let Some(History { repository, commit, diff_base }) = change {
         let patches =
-            repository.patches(vec![(base.clone(), start.clone())], MOST_DIFF_BYTES).await?;
+            repository.patches(vec![(diff_base.clone(), commit.clone())], MOST_DIFF_BYTES).await?;
         for patch in patches.into_iter().flatten() {
-            let mut text = masker.mask(&patch.text).into_owned();
+            let mut text = diff::numbered(&masker.mask(&patch.text));
             if patch.lines_left_out > 0 {
                 text += &format!("[{} more lines are left out]\n", patch.lines_left_out);
             }

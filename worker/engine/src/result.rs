@@ -7,7 +7,7 @@ use orch_protocol::transcript::Submission;
 use orch_tools::schema;
 use serde_json::{Deserializer, Value};
 
-/// How the last message starts if the task cannot be done.
+/// How a line of the last message starts if the task cannot be done.
 pub(crate) const BLOCKED: &str = "BLOCKED:";
 const FENCE: &str = "```";
 /// Each is parsed, so a message full of fences must not take long.
@@ -20,7 +20,10 @@ pub(crate) fn read(
     masker: &Masker,
 ) -> Result<Submission, String> {
     let message = without_thinking(message);
-    let reason = message.trim_start_matches(['*', '#', '`', ' ']).strip_prefix(BLOCKED);
+    let mut lines = [0].into_iter().chain(message.match_indices('\n').map(|(at, _)| at + 1));
+    let reason = lines.find_map(|at| {
+        message[at..].trim_start_matches(['*', '#', '`', ' ']).strip_prefix(BLOCKED)
+    });
     let (summary, mut output) = match (reason, expected) {
         (Some(reason), _) => (reason.trim_start_matches(['*', '`']), Value::Null),
         (None, None) => (message, Value::Null),
@@ -111,6 +114,8 @@ mod tests {
 
     #[test]
     fn a_blocked_agent_needs_no_output() {
-        assert_eq!(read("**BLOCKED:** no database"), Ok(("no database".into(), Value::Null, true)));
+        for message in ["**BLOCKED:** no database", "I tried.\n\nBLOCKED: no database"] {
+            assert_eq!(read(message), Ok(("no database".into(), Value::Null, true)));
+        }
     }
 }

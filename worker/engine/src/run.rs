@@ -31,6 +31,10 @@ pub(crate) struct Run<'a> {
     pub replies: u32,
     /// How many requests in a row the provider has rejected.
     pub rejections: u32,
+    /// The last request did not fit the context window.
+    pub has_overflowed: bool,
+    /// The program has sent a request, so it knows the proxy.
+    pub has_asked: bool,
     pub is_budget_low: bool,
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use orch_agents::failure::FailureKind;
 use orch_agents::message::{Stop, ToolCall};
 use orch_base::git::CommitId;
+use orch_base::secrets::Masker;
 use orch_protocol::transcript::{
     EngineConversation, Entry, SharedPrompt, Submission, TaskPrompt, last_conversation,
 };
@@ -23,6 +24,12 @@ pub(crate) struct State {
     pub stop: Option<Stop>,
     /// Whether that reply called tools, so that the agent had more to ask.
     pub has_called_tools: bool,
+    /// The text of that reply.
+    pub last_text: String,
+    /// Whether that text goes on from a reply that was cut off.
+    pub is_continuation: bool,
+    /// Whether a call has held the mask of a secret, and so may have written it into a file.
+    pub has_used_mask: bool,
     /// The last reply's calls that have no recorded result.
     pub open_calls: Vec<ToolCall>,
     /// The last snapshot is from before those calls.
@@ -72,6 +79,12 @@ impl State {
             Entry::Reply(reply) => {
                 self.turns += 1;
                 self.reasoning_tokens += reply.count.map_or(0, |count| count.reasoning);
+                let was_cut = matches!(self.stop, Some(Stop::Truncated | Stop::WindowFull))
+                    && (self.is_continuation || !self.last_text.trim().is_empty());
+                self.is_continuation = was_cut && !self.is_unanswered && !self.has_called_tools;
+                self.last_text.clone_from(&reply.turn.text);
+                self.has_used_mask |=
+                    reply.turn.calls.iter().any(|it| Masker::holds_mask(&it.arguments));
                 (self.is_unanswered, self.stop) = (false, Some(reply.stop));
                 self.open_calls.clone_from(&reply.turn.calls);
                 self.has_called_tools = !self.open_calls.is_empty();

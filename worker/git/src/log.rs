@@ -38,7 +38,6 @@ pub struct Logged {
     pub date: String,
     pub author: String,
     pub message: String,
-    pub is_after_base: bool,
 }
 
 impl Repository {
@@ -94,6 +93,25 @@ impl Repository {
         .await
     }
 
+    /// The change to the one file that has or had this name. `None` if there is none.
+    pub async fn compare_file(
+        &self,
+        range: (&CommitId, &CommitId),
+        path: &Path,
+    ) -> Result<Option<(RawChange, Comparison)>> {
+        let compared =
+            self.compare(range, path, (path.to_owned(), None), |state, change, lines| {
+                let (path, found) = state;
+                // One file may have left the name that another took.
+                if change.path() == path || found.is_none() && change.paths().any(|own| own == path)
+                {
+                    *found = lines.map(|lines| (change.clone(), lines));
+                }
+                ControlFlow::Continue(())
+            });
+        Ok(compared.await?.1)
+    }
+
     fn comparison(&self, change: &RawChange, lines: Vec<u8>) -> Result<Comparison> {
         let lines = match String::from_utf8(lines) {
             Ok(text) if !text.contains('\0') => text,
@@ -109,7 +127,8 @@ impl Repository {
         })
     }
 
-    /// At most `limit` commits up to `tip` that changed `path`, through renames and without merges.
+    /// At most `limit` commits up to `base` that changed what is `path` at `tip`, through renames
+    /// and without merges.
     pub async fn log(
         &self,
         (base, tip): (&CommitId, &CommitId),
@@ -130,7 +149,8 @@ impl Repository {
                  --no-color --encoding=UTF-8 --format=%H%n%as%n%an%n%B",
             );
             let follow = if path.as_os_str().is_empty() { "--no-follow" } else { "--follow" };
-            let most = format!("--max-count={}", limit + boundary.lines().count());
+            let most =
+                format!("--max-count={}", limit + boundary.lines().count() + after_base.len());
             let output = limited_to(git.args([follow, &most, &tip]), &[&path]).run()?;
 
             let mut commits = Vec::new();
@@ -140,10 +160,9 @@ impl Repository {
                     return Err(Error::unexpected_output("log", record.as_bytes()));
                 };
                 // A commit at a shallow clone's boundary appears to add every file.
-                if !boundary.contains(id) && commits.len() < limit {
+                if !boundary.contains(id) && !after_base.contains(id) && commits.len() < limit {
                     let [date, author, message] = [date, author, message].map(str::to_owned);
-                    let is_after_base = after_base.contains(id);
-                    commits.push(Logged { date, author, message, is_after_base });
+                    commits.push(Logged { date, author, message });
                 }
             }
             Ok(Log { commits, is_shallow: !boundary.is_empty() })

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::Object;
 
 /// One changed file.
+#[derive(Clone)]
 pub struct RawChange {
     /// `None` if the file is new.
     pub old: Option<FileVersion>,
@@ -15,6 +16,7 @@ pub struct RawChange {
     pub new: Option<FileVersion>,
 }
 
+#[derive(Clone)]
 pub struct FileVersion {
     pub path: PathBuf,
     pub object: Object,

@@ -75,7 +75,7 @@ impl Session<'_> {
             .shared_prompt
             .parts
             .iter()
-            .chain(&state.task_prompt.rules)
+            .chain(&state.task_prompt.preamble)
             .chain(&state.facts.rules);
         let prompt: usize =
             prompt.chain([&state.task_prompt.task]).map(|part| part.text.len()).sum();

@@ -45,11 +45,11 @@ impl Session<'_> {
         let spec = self.spec;
         let shared_prompt =
             prompt::shared_prompt(spec, self.tools(), self.output.is_some(), self.masker);
-        let rules =
-            spec.guidance.rules_for(&spec.focus).map(|file| Part::of_rules(file, self.masker));
-        let rules = rules.collect();
-        let task_prompt =
-            TaskPrompt { rules, ..self.task_prompt(&spec.prompt, "the workflow's prompt").await? };
+        let preamble = spec.preamble(self.masker);
+        let task_prompt = TaskPrompt {
+            preamble,
+            ..self.task_prompt(&spec.prompt, "the workflow's prompt").await?
+        };
         let source = spec.fork.as_ref().map(inheritance).transpose()?;
 
         // After a restart, earlier `read_output` results are no longer in the model's context.
@@ -92,7 +92,7 @@ impl Session<'_> {
             None => (whole, None),
         };
         let task = Part { role: Role::Task, source: source.into(), text };
-        Ok(TaskPrompt { rules: Vec::new(), task, whole })
+        Ok(TaskPrompt { preamble: Vec::new(), task, whole })
     }
 }
 

@@ -189,12 +189,16 @@ impl State {
 
     /// Adds a prompt to a conversation that has begun.
     fn assign(&mut self, task_prompt: TaskPrompt) {
-        for Part { source, text, .. } in task_prompt.rules {
+        let (background, rules): (Vec<_>, _) =
+            task_prompt.preamble.into_iter().partition(|part| part.role == Role::Background);
+        for Part { source, text, .. } in rules {
             if !self.has_rules(&source) {
                 self.remind(Topic::Rules(source), text);
             }
         }
-        self.remind(Topic::Task, task_prompt.task.text);
+        // A reminder escapes tags, so the background is set apart by a heading alone.
+        let texts = background.into_iter().chain([task_prompt.task]).map(|part| part.text);
+        self.remind(Topic::Task, texts.collect::<Vec<_>>().join("\n\n--- The task ---\n"));
     }
 
     /// Copies the conversation of `source`, without its counters, jobs or ending.
@@ -261,7 +265,7 @@ impl State {
     }
 
     pub(super) fn has_rules(&self, source: &str) -> bool {
-        self.task_prompt.rules.iter().chain(&self.facts.rules).any(|part| part.source == source)
+        self.task_prompt.preamble.iter().chain(&self.facts.rules).any(|part| part.source == source)
     }
 
     fn rewrite(&mut self, change: impl FnOnce(&mut View)) {

@@ -6,7 +6,8 @@ use orch_agents::settings::OutputSpec;
 use orch_agents::tool::Tool;
 use orch_base::secrets::Masker;
 use orch_protocol::transcript::{Answer, Effect, Submission};
-use orch_tools::{findings, schema};
+use orch_tools::findings::{self, Grounding};
+use orch_tools::schema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -57,17 +58,18 @@ impl Session<'_> {
         {
             self.journal.settle().await?;
             let (worktree, permissions) = (&*self.worktree, &self.spec.permissions);
-            let grounded =
-                findings::ground(&submission.output, worktree, self.masker, permissions).await;
-            if let Some(complaint) = grounded.complaint()
+            let grounding =
+                Grounding::new(worktree, self.toolbox.history(), self.masker, permissions);
+            let grounded = grounding.check(&submission.output).await?;
+            if let Some(complaint) = findings::complaint(&grounded)
                 && !submission.blocked
                 && self.can_return_findings()
             {
                 let result = error(call, self.masker.mask(&complaint));
                 return Ok(Answer { result, effect: Effect::Ungrounded });
             }
-            submission.dropped_findings = grounded.ungrounded.len().try_into().unwrap_or(u32::MAX);
-            submission.output = grounded.output;
+            submission.dropped_findings = grounded.unplaced_count();
+            submission.output = json!(grounded);
         }
         Ok(answer)
     }

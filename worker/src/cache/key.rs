@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 /// machine. It is 64 hexadecimal digits.
 pub fn key(assignment: &Assignment) -> String {
     let work = match &assignment.work {
-        Work::Session(spec) => session(spec),
+        Work::Session(spec) => session(spec, assignment.diff_base.is_some()),
         other => json!(other),
     };
     // Orch's version is left out, so that an upgrade keeps the cache.
@@ -16,7 +16,7 @@ pub fn key(assignment: &Assignment) -> String {
     blake3::hash(all.to_string().as_bytes()).to_string()
 }
 
-fn session(spec: &SessionSpec) -> Value {
+fn session(spec: &SessionSpec, has_diff: bool) -> Value {
     // No `..`, so that a new field cannot be overlooked here.
     let SessionSpec {
         agent,
@@ -29,9 +29,10 @@ fn session(spec: &SessionSpec) -> Value {
         max_turns,
         permissions,
         context,
-        diff_base,
         mcp,
         memory,
+        // A new commit message, or a change elsewhere, is no reason to review the same code again.
+        background: _,
         // A session that has used any of these is not stored.
         ladder: _,
         engines: _,
@@ -55,7 +56,7 @@ fn session(spec: &SessionSpec) -> Value {
         "max_turns": max_turns,
         "permissions": permissions,
         "context": [context.prune_at, context.compact_at, context.model.as_ref().map(model), context.two_pass],
-        "has_diff": diff_base.is_some(),
+        "has_diff": has_diff,
         "mcp": servers,
         "memory": memory,
     })

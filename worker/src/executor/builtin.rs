@@ -11,7 +11,7 @@ use orch_protocol::assignment::SessionSpec;
 use orch_protocol::outcome::Conclusion;
 use orch_protocol::transcript::Entry;
 use orch_session::SessionContext;
-use orch_tools::builtin::{History, Setup, Toolbox};
+use orch_tools::builtin::{Setup, Toolbox};
 
 use super::TaskContext;
 
@@ -68,11 +68,7 @@ pub(super) fn toolbox(
     shell: Option<Shell>,
 ) -> Result<Toolbox, Failure> {
     let mcp = task.worker.mcp.lock().as_ref().map(|all| all.access(&spec.mcp, spec.tier));
-    let history = spec.diff_base.clone().map(|diff_base| History {
-        repository: task.repository().clone(),
-        commit: start.clone(),
-        diff_base,
-    });
+    let history = task.change(start);
     let toolbox = Toolbox::new(Setup {
         root: worktree.path().into(),
         alias: worktree.alias().map(Into::into),

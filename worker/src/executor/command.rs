@@ -9,8 +9,9 @@ use orch_process::shell::run_script;
 use orch_process::{Excess, Exit, Launcher};
 use orch_protocol::outcome::Conclusion;
 use orch_protocol::transcript::Entry;
-use orch_tools::{findings, schema};
-use serde_json::Value;
+use orch_tools::findings::Grounding;
+use orch_tools::schema;
+use serde_json::{Value, json};
 
 use super::TaskContext;
 use super::checks::command_failure;
@@ -57,11 +58,11 @@ pub(super) async fn run(
     let output = output.unwrap_or_default();
     let mut conclusion = Conclusion { failure, summary, output, ..Conclusion::default() };
     if let (Some(OutputSpec::Findings), Some(output)) = (spec, &mut conclusion.output) {
-        let rules = Permissions::default();
-        let grounded = findings::ground(output, worktree, task.masker(), &rules).await;
-        *output = grounded.output;
-        conclusion.activity.dropped_findings =
-            grounded.ungrounded.len().try_into().unwrap_or(u32::MAX);
+        let (change, rules) = (task.change(&assignment.start), Permissions::default());
+        let grounding = Grounding::new(worktree, change.as_ref(), task.masker(), &rules);
+        let grounded = grounding.check(output).await?;
+        (conclusion.activity.dropped_findings, *output) =
+            (grounded.unplaced_count(), json!(grounded));
     }
     if matches!(ran.exit, Exit::OverLimit(Excess::Disk(_))) {
         // Saving those files would fill the repository's disk too.
@@ -88,8 +89,6 @@ fn parse(spec: &OutputSpec, stdout: &str, masker: &Masker) -> Result<Value, Stri
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn parse(spec: &OutputSpec, stdout: &str) -> Result<Value, String> {

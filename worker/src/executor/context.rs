@@ -15,6 +15,7 @@ use orch_process::{Protection, SandboxConfig, sandbox_support};
 use orch_protocol::assignment::{Assignment, SessionSpec};
 use orch_protocol::link::{Link, Record};
 use orch_protocol::transcript::Entry;
+use orch_tools::builtin::History;
 use orch_tools::hooks;
 use tokio_util::sync::CancellationToken;
 
@@ -45,6 +46,12 @@ impl<'a> TaskContext<'a> {
 
     pub(super) fn repository(&self) -> &'a Repository {
         self.worker.pool.repository()
+    }
+
+    /// The change under review, for work that starts at `start`.
+    pub(super) fn change(&self, start: &CommitId) -> Option<History> {
+        let diff_base = self.assignment.diff_base.clone()?;
+        Some(History { repository: self.repository().clone(), commit: start.clone(), diff_base })
     }
 
     pub(super) fn masker(&self) -> &Masker {

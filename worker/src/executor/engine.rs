@@ -41,6 +41,7 @@ pub(super) async fn run(
         history,
         repository: task.repository(),
         start,
+        change: task.change(start).as_ref(),
         worktree,
         sandbox_config,
         link: task.link,

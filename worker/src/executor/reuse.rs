@@ -1,13 +1,14 @@
 //! Looks a session up in the result cache, and builds the trace to store for a new result.
 
 use orch_agents::failure::Failure;
+use orch_agents::finding::Findings;
 use orch_agents::settings::OutputSpec;
 use orch_git::pool::Worktree;
 use orch_protocol::assignment::SessionSpec;
 use orch_protocol::outcome::{Activity, Conclusion};
 use orch_protocol::trace::Trace;
 use orch_protocol::transcript::Entry;
-use orch_tools::findings;
+use orch_tools::findings::Grounding;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -57,12 +58,14 @@ pub(super) async fn look_up(
         }
         let mut output = trace.output.clone();
         if let (Some(OutputSpec::Findings), Some(output)) = (&task.assignment.output, &mut output) {
-            let grounded =
-                findings::ground(output, worktree, task.masker(), &spec.permissions).await;
-            if !grounded.ungrounded.is_empty() {
+            let grounding =
+                Grounding::new(worktree, toolbox.history(), task.masker(), &spec.permissions);
+            let grounded = grounding.check(output).await?;
+            if !grounded.unplaced.is_empty() {
                 continue;
             }
-            *output = grounded.output;
+            let unplaced = Vec::deserialize(&output["unplaced"]).unwrap_or_default();
+            *output = json!(Findings { unplaced, ..grounded });
         }
         let conclusion = Conclusion {
             summary: trace.summary.clone(),

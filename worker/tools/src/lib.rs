@@ -1,6 +1,7 @@
 //! The tools that a model can call, and the permission rules and hooks that restrict them.
 
 pub mod builtin;
+mod comparison;
 pub mod findings;
 pub mod hooks;
 pub mod mcp;

@@ -191,13 +191,17 @@ fn define(
     engines: &Engines,
     report: &mut Diagnostics,
 ) -> Definition {
+    let extended = fields.read("extends", report, built_in);
+    let prompts = extended.iter().map(|agent| agent.prompt.as_str()).chain([prompt]);
+    let prompt = prompts.collect::<Vec<_>>().join("\n\n");
     let mut list = |key| fields.get(key).map(|node| agent_tools::read(node, report));
     let (granted, denied) = (list("tools"), list("disallowedTools").unwrap_or_default());
     let stated_tier: Option<Tier> =
         fields.read("tier", report, |node| node.choice("tier", keys::TIERS));
     let tools = tools(granted.as_deref(), &denied, stated_tier, report);
+    let default_tier = extended.as_ref().map_or(Tier::ReadOnly, |agent| agent.tier);
     let implied_tier =
-        granted.as_ref().and(tools.as_deref()).map_or(Tier::ReadOnly, Tier::lowest_for);
+        granted.as_ref().and(tools.as_deref()).map_or(default_tier, Tier::lowest_for);
     let rules = |mentions: &[Mention]| mentions.iter().filter_map(|it| it.rule.clone()).collect();
     let max_turns = ["max_turns", "maxTurns"].map(|key| fields.read(key, report, Node::count));
     let agent = Agent {
@@ -205,8 +209,10 @@ fn define(
             .read("edit_format", report, |node| node.choice("edit format", keys::EDIT_FORMATS))
             .unwrap_or_default(),
         name: name.into(),
-        description: settings::description(fields, report).unwrap_or_default(),
-        prompt: prompt.into(),
+        description: settings::description(fields, report)
+            .or(extended.map(|agent| agent.description))
+            .unwrap_or_default(),
+        prompt,
         tier: stated_tier.unwrap_or(implied_tier),
         tools,
         effort: fields.read("effort", report, |node| node.choice("effort", keys::EFFORTS)),
@@ -218,6 +224,15 @@ fn define(
         engine: fields.read("engine", report, |node| engines.one(node)),
         rules: Permissions { allow: rules(&granted.unwrap_or_default()), deny: rules(&denied) },
     }
+}
+
+fn built_in(node: &Node) -> Read<Agent> {
+    let name = node.word()?;
+    Agent::built_in(name).ok_or_else(|| {
+        node.span
+            .error(format!("`{name}` is not a built-in agent"))
+            .suggest(name, BUILT_IN.iter().copied())
+    })
 }
 
 /// `None` if the agent has all the tools of its tier.

@@ -24,6 +24,7 @@ pub(super) struct Compiler<'a, 'host> {
     pub(super) max_tier: Option<Tier>,
     /// The branch names of the merges compiled so far.
     pub(super) branches: Vec<String>,
+    pub(super) branch_prefix: &'a str,
     pub(super) host: &'a mut Host<'host>,
     pub(super) report: &'a mut Diagnostics,
 }

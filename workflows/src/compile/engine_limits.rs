@@ -16,6 +16,7 @@ use crate::reader::Fields;
 use crate::task::{Kind, Task};
 
 /// One agent of a task: its own, a delegate or a resolver.
+#[derive(Clone, Copy)]
 struct Session<'a> {
     engines: &'a EngineLadder,
     /// Empty if they are not known at load.
@@ -73,7 +74,11 @@ fn sessions(task: &Task) -> impl Iterator<Item = Session<'_>> {
         }),
         _ => None,
     };
-    own.into_iter().chain(task.roles().iter().map(|role| Session {
+    let routed = own.into_iter().flat_map(|own| {
+        task.routed_models()
+            .map(move |model| Session { models: std::slice::from_ref(model), ..own })
+    });
+    own.into_iter().chain(routed).chain(task.roles().iter().map(|role| Session {
         engines: &role.engines,
         models: std::slice::from_ref(&role.model),
         agent: &role.agent,

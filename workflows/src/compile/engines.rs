@@ -47,6 +47,10 @@ impl Engines {
         engines
     }
 
+    pub(super) fn default_engine(&self) -> Option<&Engine> {
+        self.default.as_deref()
+    }
+
     /// `stated` is a task's own `engine`, which may be a list.
     pub(super) fn ladder(
         &self,

@@ -31,7 +31,7 @@ pub(super) fn read(
             fields.forbid(&["dependents"], "is for packages", hint, report);
             return Some(FanOut::Files(files.into()));
         }
-        [None, Some(packages), None] => {
+        [_, Some(packages), None] => {
             if packages.boolean().ok() != Some(true) {
                 report.push(packages.expected("`true`").hint("leave packages out with `exclude`"));
             }
@@ -51,10 +51,8 @@ pub(super) fn read(
         // An unknown key is reported already, and may be the one that is missing.
         [None, None, None] if fields.unknown_keys().next().is_some() => {}
         _ => {
-            let error = node.span.error("expected exactly one of `files`, `packages` and `task`");
-            report.push(
-                error.hint("for some files of each package, add `group_by: package` to `files`"),
-            );
+            let error = node.span.error("expected `files`, `packages` or `task`");
+            report.push(error.hint("`task` goes with neither of the others"));
         }
     }
     None
@@ -85,6 +83,7 @@ fn files(
             .map(|key| templates.of(fields.get(key)?, report));
     let files = Files {
         include: fields.get("files").map(|_| include),
+        packages: fields.get("packages").is_some(),
         exclude,
         changed_since,
         dependents,

@@ -1,15 +1,15 @@
-//! A workflow's inputs, with the values that `-i` gives them.
+//! A workflow's inputs, with the values that `-i` or a file of inputs gives them.
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Overrides, Purpose};
 use crate::diagnostic::{Diagnostic, Diagnostics, Read};
-use crate::keys;
 use crate::reader::{Fields, parse_boolean, parse_number};
 use crate::span::Span;
 use crate::template::{Names, Scope, Template, has_tags};
 use crate::yaml::{self, Content, Entry, Node};
+use crate::{keys, shipped};
 
 /// A float preserves every decimal of this many digits, so an amount stays exact.
 const EXACT_DIGITS: usize = 15;
@@ -32,6 +32,7 @@ pub(super) struct Inputs {
 impl Inputs {
     pub(super) fn read(
         top: Fields<'_>,
+        file: Option<&Node>,
         overrides: &Overrides,
         purpose: Purpose,
         report: &mut Diagnostics,
@@ -47,10 +48,23 @@ impl Inputs {
                 error.hint("it declares none").suggest(name, declared.iter().map(String::as_str)),
             );
         }
+        let filed = file.and_then(|root| report.keep(root.entries())).unwrap_or_default();
+        for Entry { name, key, .. } in filed {
+            if !declared.iter().any(|known| **known == **name) {
+                let error = key.error(format!("the workflow has no input `{name}`"));
+                report.push(error.suggest(name, declared.iter().map(String::as_str)));
+            } else if &**name == shipped::BASE_INPUT {
+                let error = key.error("this file is read from the base, so it cannot choose one");
+                report.push(error.hint(format!("pass `-i {name}=BRANCH`")));
+            }
+        }
         let mut values = Map::new();
         for entry in entries {
             let given = overrides.inputs.iter().rfind(|(name, _)| **name == *entry.name);
-            let value = value(entry, given.map(|(_, text)| text.as_str()), purpose, report);
+            let filed = filed.iter().find(|it| it.name == entry.name).map(|it| &it.value);
+            // A list whose entries are all commented out is null.
+            let filed = filed.filter(|node| !matches!(node.content, Content::Null));
+            let value = value(entry, given.map(|(_, text)| text.as_str()), filed, purpose, report);
             values.extend(value.map(|value| (entry.name.to_string(), value)));
         }
         Self { scope: Scope::new(&values, values.len() == declared.len()), declared }
@@ -75,6 +89,7 @@ impl Inputs {
 fn value(
     entry: &Entry,
     given: Option<&str>,
+    filed: Option<&Node>,
     purpose: Purpose,
     report: &mut Diagnostics,
 ) -> Option<Value> {
@@ -85,18 +100,19 @@ fn value(
         fields.get("type").map_or(Ok(Type::String), |it| it.choice("type", keys::INPUT_TYPES));
     let kind = report.keep(kind)?;
     let default = fields.read("default", report, |node| kind.of_default(node));
+    let filed = filed.and_then(|node| report.keep(kind.of_file(node)));
     if let Some(text) = given {
         let parsed = kind
             .parse(text)
             .map_err(|what| key.error(format!("-i {name}: expected {what}, found `{text}`")));
         return report.keep(parsed);
     }
-    if purpose != Purpose::Check && fields.get("default").is_none() {
+    if purpose != Purpose::Check && filed.is_none() && fields.get("default").is_none() {
         let about = description.map(|text| format!(" ({text})")).unwrap_or_default();
         let error = key.error(format!("the input `{name}` is required"));
         report.push(error.hint(format!("pass `-i {name}=VALUE`{about}")));
     }
-    default
+    filed.or(default)
 }
 
 impl Type {
@@ -111,6 +127,17 @@ impl Type {
                 .span
                 .error("templates do not work in a default")
                 .hint("put the expression where the input is used")),
+            _ => self.parse(node.text()?).map_err(|what| node.expected(what)),
+        }
+    }
+
+    fn of_file(self, node: &Node) -> Read<Value> {
+        match self {
+            // An entry such as `- Money: use cents` is a map in YAML, and was meant as text.
+            Self::List => {
+                let text = |entry: &Node| entry.string().map_err(|it| it.hint("put it in quotes"));
+                node.one_or_many().iter().map(text).collect()
+            }
             _ => self.parse(node.text()?).map_err(|what| node.expected(what)),
         }
     }

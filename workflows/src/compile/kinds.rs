@@ -22,7 +22,7 @@ use crate::yaml::Node;
 const DEFAULT_MAX_TURNS: u32 = 100;
 const MERGE_KEYS: &[&str] = &["branch", "resolve", "verify_each", "group_by", "batch_size"];
 /// For a task's own agent.
-const PROMPT_KEYS: &[&str] = &["agent", "tier", "fork", "delegates", "cache"];
+const PROMPT_KEYS: &[&str] = &["agent", "tier", "fork", "delegates", "cache", "routes"];
 /// For any agent, a merge's resolver included.
 const AGENT_KEYS: &[&str] = &["model", "engine", "effort", "max_turns", "budget", "permissions"];
 
@@ -55,7 +55,7 @@ pub(super) struct Subject<'a> {
 
 impl Subject<'_> {
     /// Whether its models will be called, and so need keys and prices.
-    fn is_used(self) -> bool {
+    pub(super) fn is_used(self) -> bool {
         self.raw_task.id.is_some() && ACTIONS.iter().any(|key| self.fields.get(key).is_some())
     }
 }

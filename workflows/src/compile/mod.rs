@@ -16,6 +16,7 @@ mod kinds;
 mod model_choice;
 mod output;
 mod providers;
+mod routes;
 mod run_budget;
 mod script;
 mod set_aside;
@@ -29,6 +30,7 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
+use orch_agents::finding::Severity;
 use orch_agents::model::ModelId;
 use orch_agents::money::Ticks;
 use orch_agents::settings::ContextSettings;
@@ -45,7 +47,7 @@ use crate::compile::compiler::Compiler;
 use crate::diagnostic::{Diagnostics, Read};
 use crate::keys::{self, Section};
 use crate::plan::Plan;
-use crate::reader::Fields;
+use crate::reader::{Fields, parse_choice};
 use crate::source::SourceFile;
 use crate::span::Span;
 use crate::task::{Kind, Setting, Task};
@@ -59,6 +61,8 @@ pub struct Sources {
     pub user_config: Option<SourceFile>,
     /// Of two agents with one name, the earlier is used.
     pub agent_files: Vec<SourceFile>,
+    /// Values for the workflow's inputs, which `-i` overrides.
+    pub inputs: Option<SourceFile>,
 }
 
 /// What the command line changes.
@@ -74,6 +78,8 @@ pub struct Overrides {
     pub concurrency: Option<NonZeroUsize>,
     pub max_tier: Option<Tier>,
     pub only: Option<String>,
+    /// Goes before the `branch` of every merge.
+    pub branch_prefix: String,
     /// The context windows that servers reported, for models that no file gives one.
     pub context_windows: BTreeMap<ModelId, u32>,
 }
@@ -123,7 +129,10 @@ pub fn compile(
     let mut report = Diagnostics::default();
     match read(sources, overrides, &mut host, &mut report) {
         Some(plan) if report.error_count() == 0 => Ok(Plan { warnings: report.tidy(), ..plan }),
-        _ => Err(report.tidy()),
+        _ => {
+            sources.inputs.iter().for_each(|file| report.name_inputs_file(&file.path));
+            Err(report.tidy())
+        }
     }
 }
 
@@ -140,7 +149,8 @@ fn read(
         user_root.as_ref().and_then(|root| Fields::of(root.as_ref()?, &keys::USER_CONFIG, report));
     top.read("version", report, version);
 
-    let inputs = Inputs::read(top, overrides, host.purpose, report);
+    let filed = sources.inputs.as_ref().and_then(|file| document(file, report));
+    let inputs = Inputs::read(top, filed.as_ref(), overrides, host.purpose, report);
     let RunBudget { stated: stated_cap, is_soft } =
         RunBudget::read(top, &inputs, overrides, report);
     let budget = stated_cap.unwrap_or_default();
@@ -167,6 +177,7 @@ fn read(
         return None;
     }
     let engines = Engines::read(user, top, overrides.engine.as_deref(), report);
+    models.engine = engines.default_engine().cloned();
     let mut compiler = Compiler {
         agents: Agents::read(top, &sources.agent_files, &engines, report),
         engines,
@@ -174,6 +185,7 @@ fn read(
         permissions: settings::permissions(top, Default::default(), report),
         max_tier: overrides.max_tier,
         branches: Vec::new(),
+        branch_prefix: &overrides.branch_prefix,
         inputs: &inputs,
         graph: &graph,
         models: &mut models,
@@ -209,6 +221,8 @@ fn read(
         hooks: extensions::hooks(top, overrides.max_tier, report).into(),
         mcp: extensions::mcp(top, overrides.max_tier, report).into(),
         memory: top.read("memory", report, Node::boolean).unwrap_or(false),
+        min_severity: min_severity(top, &inputs, report),
+        branch_prefix: overrides.branch_prefix.clone(),
         inputs: inputs.scope,
         registry: models.registry,
         models: models.in_use,
@@ -246,6 +260,15 @@ fn version(node: &Node) -> Read<()> {
             .error(format!("this orch reads version 1 of the language, not {other}"))
             .hint("upgrade orch, or write `version: 1`")),
     }
+}
+
+fn min_severity(top: Fields<'_>, inputs: &Inputs, report: &mut Diagnostics) -> Severity {
+    let parse = |text: &str| {
+        let expected =
+            || format!("expected one of {}, found `{text}`", keys::SEVERITIES.join(", "));
+        parse_choice(&text.trim().to_lowercase()).ok_or_else(expected)
+    };
+    tasks::known_at_load(top.get("min_severity"), inputs, parse, report).unwrap_or_default()
 }
 
 fn context(

@@ -1,8 +1,9 @@
 //! Chooses each task's model and checks that it can be called and paid for.
 
 use indexmap::IndexMap;
+use orch_agents::engine::Engine;
 use orch_agents::model::{Model, ModelId};
-use orch_agents::provider::BUILT_IN;
+use orch_agents::provider::{BUILT_IN, BuiltIn};
 use orch_agents::usage::Cap;
 
 use super::inputs::Inputs;
@@ -38,7 +39,7 @@ pub(super) enum ModelChoice {
 }
 
 impl ModelChoice {
-    /// `None` for `inherit`.
+    /// `None` for `inherit`, and for an input that is empty.
     pub(super) fn read(
         node: &Node,
         names: Names<'_>,
@@ -51,14 +52,17 @@ impl ModelChoice {
         if node.word().is_ok_and(|word| word == "inherit") {
             return None;
         }
-        let wanted = inputs.template(node, names, report).and_then(|template| {
-            if !template.is_fixed(&inputs.scope) {
-                return Some(Self::Templated(template));
-            }
-            let text = report.keep(template.text(&inputs.scope))?;
-            Some(Self::named(&text, &node.span, report))
-        });
-        Some(wanted.unwrap_or(Self::Broken))
+        let Some(template) = inputs.template(node, names, report) else {
+            return Some(Self::Broken);
+        };
+        if !template.is_fixed(&inputs.scope) {
+            return Some(Self::Templated(template));
+        }
+        match report.keep(template.text(&inputs.scope)) {
+            None => Some(Self::Broken),
+            Some(text) if text.is_empty() && !template.source().is_empty() => None,
+            Some(text) => Some(Self::named(&text, &node.span, report)),
+        }
     }
 
     /// One choice for each attempt, from a model or a list of them. Empty for `inherit`.
@@ -125,6 +129,8 @@ pub(super) struct Models {
     pub(super) registry: Registry,
     pub(super) in_use: IndexMap<ModelId, Model>,
     pub(super) chosen_by_key: Option<ModelId>,
+    /// The run's default engine, whose API a model that is chosen by its key must have.
+    pub(super) engine: Option<Engine>,
     run_budget: Cap,
     default: Option<ModelChoice>,
     /// The user config could not be read, so do not also report what it may define as missing.
@@ -137,6 +143,7 @@ impl Models {
             registry,
             in_use: IndexMap::new(),
             chosen_by_key: None,
+            engine: None,
             run_budget,
             default: None,
             has_gaps: false,
@@ -262,8 +269,16 @@ impl Models {
 
     fn by_key(&self) -> Read<ModelId> {
         let with_keys = BUILT_IN.iter().filter(|known| !self.registry.keyless.contains(known.name));
-        let models =
-            with_keys.filter_map(|known| Some(format!("{}/{}", known.name, known.default_model?)));
+        let is_spoken =
+            |known: &&BuiltIn| self.engine.as_ref().is_none_or(|it| it.speaks(known.api));
+        let mut with_keys: Vec<_> = with_keys.collect();
+        // If none fits, the check of the engine says why.
+        if with_keys.iter().any(is_spoken) {
+            with_keys.retain(is_spoken);
+        }
+        let models = with_keys
+            .iter()
+            .filter_map(|known| Some(format!("{}/{}", known.name, known.default_model?)));
         let mut models: Vec<ModelId> = models.filter_map(|model| model.parse().ok()).collect();
         let error = |why: &str| Diagnostic::general(format!("no model is chosen, and {why}"));
         match &models[..] {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
+use orch_agents::settings::OutputSpec;
 use orch_agents::usage::Cap;
 
 use super::graph::{RawTask, View};
@@ -51,21 +52,15 @@ impl Compiler<'_, '_> {
             .and_then(|node| for_each::read(node, action, graph, &mut templates, self.report));
         templates.names.upstream = raw_task.followed().is_some();
         templates.names.item = match (&fan_out, fields.get("for_each")) {
-            (Some(FanOut::Files(files)), _) => Item::Files {
-                has_diff: files.changed_since.is_some(),
-                is_package: files.include.is_none(),
-            },
+            (Some(FanOut::Files(files)), _) => {
+                Item::Files { has_diff: files.changed_since.is_some(), is_package: files.packages }
+            }
             (_, Some(_)) => Item::Any,
             (_, None) => Item::Absent,
         };
 
         let text = self.text(raw_task.key, fields, &mut templates);
-        let condition = fields.get("if").and_then(|node| {
-            templates.admit(
-                node.text().and_then(|text| Template::expression(text, &node.span)),
-                self.report,
-            )
-        });
+        let condition = fields.get("if").and_then(|node| templates.expression(node, self.report));
         let from = fields.get("from").and_then(|node| templates.of(node, self.report));
         let env = self.env(fields, &mut templates);
         let budget =
@@ -88,7 +83,14 @@ impl Compiler<'_, '_> {
         };
         let Work { kind, models, model_count, permissions } =
             self.work(action, subject, &mut templates);
+        let routes = self.routes(subject, &mut templates);
         let report = &mut *self.report;
+        let output =
+            fields.read("output", report, |node| output::read(node, action == Action::Run));
+        if output != Some(OutputSpec::Findings) {
+            let why = "is about findings, and this task reports none";
+            fields.forbid(&["filters"], why, "add `output: findings`, or remove it", report);
+        }
         let limits = ["concurrency", "max_failures"];
         let [concurrency, max_failures] = limits.map(|key| fields.read(key, report, Node::count));
         for Entry { name, key, .. } in limits.iter().filter_map(|key| fields.entry(key)) {
@@ -115,7 +117,7 @@ impl Compiler<'_, '_> {
         let task = Task {
             description: settings::description(fields, report),
             allow_failure: fields.read("allow_failure", report, Node::boolean).unwrap_or(false),
-            output: fields.read("output", report, |node| output::read(node, action == Action::Run)),
+            filters: fields.read("filters", report, Node::boolean).unwrap_or(true),
             timeout: known_at_load(fields.get("timeout"), inputs, time_limit, report),
             verify_timeout: known_at_load(fields.get("verify_timeout"), inputs, time_limit, report)
                 .unwrap_or(DEFAULT_VERIFY_TIMEOUT),
@@ -132,6 +134,8 @@ impl Compiler<'_, '_> {
             id: raw_task.id?,
             text: if action == Action::Merge { None } else { Some(text?) },
             kind: kind?,
+            output,
+            routes,
             fan_out,
             concurrency,
             max_failures,
@@ -240,7 +244,8 @@ impl Compiler<'_, '_> {
         if !template.is_fixed(&self.inputs.scope) {
             return Some(Setting::Templated(template));
         }
-        let name = self.report.keep(branch::name(&template, &self.inputs.scope))?;
+        let name =
+            self.report.keep(branch::name(self.branch_prefix, &template, &self.inputs.scope))?;
         if let Some(other) = self.branches.iter().find(|other| branch::collide(other, &name)) {
             let error = node.span.error(format!("another merge makes the branch `{other}`"));
             self.report.push(error.hint("choose another name, or list all sources in one `merge`"));
@@ -269,7 +274,7 @@ impl Compiler<'_, '_> {
 }
 
 /// A value that may use only inputs. `None` if one is missing, as `Purpose::Check` allows.
-fn known_at_load<T>(
+pub(super) fn known_at_load<T>(
     node: Option<&Node>,
     inputs: &Inputs,
     parse: fn(&str) -> Result<T, String>,

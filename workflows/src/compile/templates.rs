@@ -18,6 +18,10 @@ impl Templates<'_> {
         self.admit(node.text().and_then(|text| Template::new(text, &node.span)), report)
     }
 
+    pub(super) fn expression(&mut self, node: &Node, report: &mut Diagnostics) -> Option<Template> {
+        self.admit(node.text().and_then(|text| Template::expression(text, &node.span)), report)
+    }
+
     pub(super) fn values(&mut self, node: &Node, report: &mut Diagnostics) -> Option<Values> {
         let data = Data::new(node, &mut |node| self.of(node, report))?;
         Some(Values { data, span: node.span.clone() })

@@ -20,6 +20,8 @@ use crate::yaml::{Content, Entry, Node};
 
 /// Within a folder, files are applied in the order of these tables.
 const RULE_FILES: &[&str] = &["AGENTS.md", ".claude/CLAUDE.md", "CLAUDE.md"];
+const REVIEW_FILES: &[&str] =
+    &[".github/copilot-instructions.md", ".cursor/BUGBOT.md", "REVIEW.md"];
 const RULE_FOLDERS: &[&str] = &[".orch/rules/", ".claude/rules/", CURSOR_RULES];
 const SKILL_FOLDERS: &[&str] = &[".orch/skills/", ".claude/skills/", ".agents/skills/"];
 const CURSOR_RULES: &str = ".cursor/rules/";
@@ -54,6 +56,7 @@ enum Role {
     /// Each variant holds an index into its table above.
     Rules(usize),
     ScopedRules(usize),
+    ReviewRules(usize),
     Skill(usize),
 }
 
@@ -83,6 +86,9 @@ fn classify(path: &str) -> Option<(&str, Role)> {
     }
     if let Some((rank, (folder, _))) = within(RULE_FOLDERS) {
         return Some((folder, Role::ScopedRules(rank)));
+    }
+    if let Some((rank, (folder, ""))) = within(REVIEW_FILES) {
+        return Some((folder, Role::ReviewRules(rank)));
     }
     let (rank, (folder, rest)) = within(RULE_FILES)?;
     rest.is_empty().then_some((folder, Role::Rules(rank)))
@@ -144,8 +150,9 @@ impl Reader<'_, '_> {
             folder: folder.into(),
             globs,
             text,
+            is_for_reviews: matches!(role, Role::ReviewRules(_)),
         };
-        if let Role::Rules(_) = role {
+        if let Role::Rules(_) | Role::ReviewRules(_) = role {
             self.add_with_imports(rule(Vec::new(), text.text().trim().into()), &text, own_path);
             return Ok(());
         }
@@ -196,9 +203,8 @@ impl Reader<'_, '_> {
                 match self.import(&source) {
                     Ok(text) => {
                         imports.extend(imports::find(&text, &source, self.tree));
-                        let (folder, globs) = (rule.folder.clone(), rule.globs.clone());
                         let text = text.text().trim().into();
-                        self.add_rule(RuleFile { source, folder, globs, text });
+                        self.add_rule(RuleFile { source, text, ..rule.clone() });
                     }
                     Err(why) => self.leave_out(&source, why.at(&span)),
                 }
@@ -231,7 +237,10 @@ impl Reader<'_, '_> {
             (earlier.globs.is_empty() && (is_above || is_beside))
                 || (is_beside && earlier.globs == rule.globs)
         };
-        let mut same_text = self.guidance.rules.iter().filter(|earlier| earlier.text == rule.text);
+        let is_same = |earlier: &&RuleFile| {
+            earlier.text == rule.text && (rule.is_for_reviews || !earlier.is_for_reviews)
+        };
+        let mut same_text = self.guidance.rules.iter().filter(is_same);
         if !rule.text.is_empty() && !same_text.any(covers) {
             self.guidance.rules.push(rule);
         }

@@ -22,12 +22,14 @@ use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
+use orch_base::diff;
 use serde_json::Value;
 
 pub(crate) use self::data::Data;
 pub(crate) use self::names::{Item, Names, Relation, Tasks};
 pub use self::scope::Scope;
 use crate::diagnostic::{Diagnostic, Read};
+use crate::globs::{Pattern, glob_set};
 use crate::span::Span;
 pub(crate) use crate::template::syntax::Reference;
 
@@ -70,8 +72,20 @@ static BASE: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.set_debug(true);
     environment.remove_global("debug");
     environment.add_function("always", || true);
+    environment.add_filter("numbered", |patch: &str| diff::numbered(patch));
+    environment.add_filter("matching", matching);
     environment
 });
+
+/// The paths that one of `globs` matches, or that lie in a folder that one matches.
+fn matching(paths: Vec<String>, globs: Vec<String>) -> Result<Vec<String>, minijinja::Error> {
+    let patterns = globs.iter().map(|glob| Pattern::new(glob, &Span::of_text("matching", glob)));
+    let set = patterns.collect::<Read<Vec<_>>>().and_then(|patterns| glob_set(&patterns, 2));
+    let set = set.map_err(|error| {
+        minijinja::Error::new(minijinja::ErrorKind::InvalidOperation, error.to_string())
+    })?;
+    Ok(paths.into_iter().filter(|path| set.is_match(path)).collect())
+}
 
 /// The values that a rendering inserted, one for each [`HOLE`].
 #[derive(Default)]

@@ -6,9 +6,10 @@ use crate::diagnostic::{Diagnostic, Diagnostics, Read};
 use crate::template::syntax::Reference;
 
 const ROOTS: &[&str] = &["inputs", "item", "tasks", "upstream", "run"];
-const FILE_ITEM: &[&str] = &["name", "path", "files", "diff", "deleted"];
-const PACKAGE_ITEM: &[&str] = &["name", "path", "files", "diff", "deleted", "changed_dependencies"];
-const OF_CHANGES: &[&str] = &["diff", "deleted", "changed_dependencies"];
+const FILE_ITEM: &[&str] = &["name", "path", "files", "diff", "deleted", "changed_lines"];
+const PACKAGE_ITEM: &[&str] =
+    &["name", "path", "files", "diff", "deleted", "changed_lines", "changed_dependencies"];
+const OF_CHANGES: &[&str] = &["diff", "deleted", "changed_lines", "changed_dependencies"];
 const FAN_OUT: &[&str] = &["status", "results", "outputs", "findings"];
 const COMPLETION: &[&str] = &[
     "status",

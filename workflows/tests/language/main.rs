@@ -43,6 +43,7 @@ struct Case {
 impl Case {
     fn new(workflow: impl AsRef<[u8]>) -> Self {
         let sources = Sources {
+            inputs: None,
             workflow: file("workflow.yaml", workflow),
             user_config: Some(file("config.yaml", USER_CONFIG)),
             agent_files: Vec::new(),

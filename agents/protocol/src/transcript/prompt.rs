@@ -28,8 +28,10 @@ pub struct SharedPrompt {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskPrompt {
-    /// The rules that apply to the item's paths but not to the whole repository.
-    pub rules: Vec<Part>,
+    /// The rules that apply to the item's paths but not to the whole repository, and a reviewer's
+    /// background.
+    #[serde(rename = "rules")]
+    pub preamble: Vec<Part>,
     pub task: Part,
     /// The full text, if `task` was shortened.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -50,6 +52,7 @@ pub enum Role {
     Rules,
     Skills,
     Memory,
+    Background,
     #[default]
     Task,
 }
@@ -61,6 +64,7 @@ impl fmt::Display for Role {
             Self::Rules => "rules",
             Self::Skills => "skills",
             Self::Memory => "memory",
+            Self::Background => "background",
             Self::Task => "task",
         })
     }
@@ -81,6 +85,7 @@ impl Part {
             Role::Rules => frame_from("rules", &self.source, &self.text),
             Role::Skills => frame("skills", &self.text),
             Role::Memory => frame("memory", &format!("{MEMORY_CAVEAT}\n\n{}", self.text)),
+            Role::Background => frame("background", &self.text),
             Role::Task => frame("task", &self.text),
         }
     }
@@ -104,7 +109,7 @@ impl SharedPrompt {
 
 impl TaskPrompt {
     pub fn message(&self) -> Message {
-        Message::User { text: join(self.rules.iter().chain([&self.task])) }
+        Message::User { text: join(self.preamble.iter().chain([&self.task])) }
     }
 }
 

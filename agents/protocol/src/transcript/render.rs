@@ -70,7 +70,7 @@ pub fn render_prompt(entries: &[Entry]) -> Option<String> {
             }
             Entry::Forked(source) => page.fork(source),
             Entry::TaskPrompt(brief) => {
-                brief.rules.iter().chain([&brief.task]).for_each(|part| page.part(part));
+                brief.preamble.iter().chain([&brief.task]).for_each(|part| page.part(part));
                 break;
             }
             _ => {}

@@ -114,14 +114,21 @@ impl Forwarded {
         nodes(&self.body).any(|node| node == word)
     }
 
-    pub fn strings_mut(&mut self) -> impl Iterator<Item = &mut String> {
+    /// Its strings, without those that are encoded and must arrive unchanged.
+    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        const ENCODED: [&str; 5] =
+            ["signature", "thought_signature", "encrypted_content", "data", "image_url"];
         let mut pending = vec![&mut self.body];
         std::iter::from_fn(move || {
             loop {
                 match pending.pop()? {
                     Value::String(text) => return Some(text),
                     Value::Array(items) => pending.extend(items),
-                    Value::Object(fields) => pending.extend(fields.values_mut()),
+                    Value::Object(fields) => {
+                        let plain =
+                            fields.iter_mut().filter(|(name, _)| !ENCODED.contains(&name.as_str()));
+                        pending.extend(plain.map(|(_, value)| value));
+                    }
                     _ => {}
                 }
             }

@@ -46,7 +46,7 @@ impl Sample {
 }
 
 /// The two-sided 95% quantile of Student's t for a sample of `n`, in tenths and rounded up.
-fn student_t_tenths(n: u128) -> u128 {
+pub fn student_t_tenths(n: u128) -> u128 {
     match n {
         ..=2 => 128,
         3 => 44,

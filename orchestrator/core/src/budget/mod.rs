@@ -16,7 +16,7 @@ use orch_protocol::link::RequestId;
 
 pub(crate) use self::admission::{Admission, Candidate, Verdict, first_guess};
 pub use self::amount::Amount;
-pub use self::forecast::{CostRange, Sample};
+pub use self::forecast::{CostRange, Sample, student_t_tenths};
 use crate::scheduler::ItemKey;
 
 /// A session is warned once the budget pays for fewer than this many requests like its last.

@@ -3,14 +3,16 @@
 //! Money is written out here, so that the script never rounds it; ticks only size the charts.
 
 use orch_agents::money::Ticks;
+use orch_base::diff::{self, Line, Side};
 use orch_core::completion::Completion;
+use orch_core::review::{Review, RunFinding};
 use orch_core::state::{Item, RunState};
 use orch_core::usage::Totals;
 use serde_json::{Value, json};
 
 use super::details::Details;
-use crate::report::Forecast;
-use crate::report::digest::{Digest, SCRIPTED, clipped, column_cost, dropped_note};
+use crate::report::digest::{Digest, SCRIPTED, clipped, column_cost};
+use crate::report::{Forecast, findings, prose};
 use crate::store::timeline::Timeline;
 
 /// More would not show in the chart.
@@ -19,12 +21,10 @@ const LONGEST_TEXT: usize = 16_000;
 
 pub(super) fn run(state: &RunState, digest: &Digest, details: &Details) -> Value {
     let (timeline, cap) = (&details.timeline, state.info.cap);
-    let findings = digest.findings.iter().zip(&details.excerpts).map(|(found, excerpt)| {
-        let mut finding = json!(found);
-        finding["place"] = json!(found.finding.place());
-        finding["excerpt"] = json!(excerpt);
-        finding
-    });
+    let review = &digest.review;
+    let asides = findings::asides(review).into_iter();
+    let asides = asides.map(|(title, list)| json!({"title": title, "findings": list}));
+    let last_word = digest.items.iter().find(|it| it.is_last_word);
     let models = state.usage.by_model.iter();
     let models = models.map(|(model, totals)| json!({"model": model, "usage": usage(totals)}));
     let tasks = state.ordered_items().into_iter().map(|item| task(state, item, timeline));
@@ -34,12 +34,13 @@ pub(super) fn run(state: &RunState, digest: &Digest, details: &Details) -> Value
         "version": env!("CARGO_PKG_VERSION"),
         "created": digest.created.strftime("%F %R UTC").to_string(),
         "base": digest.base.short(),
-        "status": digest.status,
+        "against": digest.against,
+        "verdict": {"text": digest.verdict.to_string(), "tone": digest.verdict.tone()},
         "tally": digest.tally(),
         "scripted": digest.is_scripted.then_some(SCRIPTED),
         "shortfall": digest.shortfall(),
         "gaps": details.gaps,
-        "last_word": digest.items.iter().find(|it| it.is_last_word).map(|it| it.result()),
+        "last_word": last_word.map(|it| prose::parse(it.result())),
         "usage": usage(&state.usage.totals),
         "spent": digest.cost.to_string(),
         "models": models.collect::<Vec<_>>(),
@@ -51,10 +52,34 @@ pub(super) fn run(state: &RunState, digest: &Digest, details: &Details) -> Value
         "resumes": timeline.resumes,
         "spending": thinned(&timeline.spending),
         "is_review": digest.is_review,
-        "findings": findings.collect::<Vec<_>>(),
-        "dropped": dropped_note(digest.dropped_findings),
+        "findings": review.open.iter().map(|it| finding(review, it)).collect::<Vec<_>>(),
+        "asides": asides.collect::<Vec<_>>(),
+        "review_notes": findings::notes(review),
+        "added_markers": findings::added_markers(review),
         "unreviewed": digest.unreviewed,
         "tasks": tasks.collect::<Vec<_>>(),
+    })
+}
+
+fn finding(review: &Review, found: &RunFinding) -> Value {
+    let it = &found.finding;
+    let line = |line: &Line<'_>| {
+        let is_marked =
+            line.number(it.side).is_some_and(|at| (it.line..=it.last_line()).contains(&at));
+        let numbers = [Side::Old, Side::New].map(|side| line.number(side));
+        json!({"sign": line.sign, "numbers": numbers, "text": line.text, "is_marked": is_marked})
+    };
+    let hunk = diff::hunks(it.hunk.as_deref().unwrap_or_default()).concat();
+    json!({
+        "place": it.place(),
+        "severity": it.severity,
+        "title": it.title,
+        "body": prose::parse(&it.body),
+        "quote": it.quote,
+        "hunk": hunk.iter().map(line).collect::<Vec<_>>(),
+        "suggestion": it.suggestion,
+        "remarks": findings::remarks(review, found),
+        "tasks": found.tasks,
     })
 }
 

@@ -2,12 +2,9 @@
 //!
 //! All of it is masked. What cannot be read is left out and listed in `gaps`.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
 
-use orch_agents::finding::Finding;
-use orch_base::git::CommitId;
 use orch_base::secrets::Masker;
-use orch_base::text::decode;
 use orch_core::completion::Completion;
 use orch_core::state::{Item, RunState};
 use orch_git::Repository;
@@ -17,7 +14,6 @@ use tokio::time::Instant;
 
 use super::Sources;
 use crate::error::{Error, OrError};
-use crate::report::digest::{Digest, clipped};
 use crate::store::RunFolder;
 use crate::store::timeline::Timeline;
 
@@ -25,16 +21,11 @@ use crate::store::timeline::Timeline;
 const ROOM: usize = 24 << 20;
 const LEAST_SHARE: usize = 1 << 10;
 const GREATEST_SHARE: usize = 1 << 20;
-const CONTEXT_LINES: usize = 3;
-const MOST_EXCERPT_LINES: usize = 60;
-const LONGEST_LINE: usize = 500;
 
 pub(super) struct Details {
     pub(super) timeline: Timeline,
     /// One for each of the run's ordered items.
     pub(super) tasks: Vec<Task>,
-    /// One for each finding.
-    pub(super) excerpts: Vec<Option<Excerpt>>,
     pub(super) gaps: Vec<String>,
 }
 
@@ -45,14 +36,8 @@ pub(super) struct Task {
     output: Option<String>,
 }
 
-#[derive(Serialize)]
-pub(super) struct Excerpt {
-    first_line: usize,
-    lines: Vec<String>,
-}
-
 impl Details {
-    pub(super) async fn gather(state: &RunState, digest: &Digest, sources: Sources<'_>) -> Self {
+    pub(super) async fn gather(state: &RunState, sources: Sources<'_>) -> Self {
         let Sources { folder, repository, masker, deadline } = sources;
         let items = state.ordered_items();
         let repository = || repository.map_err(Error::new);
@@ -61,10 +46,7 @@ impl Details {
         let (folder, own_masker) = (folder.clone(), masker.clone());
         let stored =
             tokio::task::spawn_blocking(move || stored(&folder, sessions, &own_masker, deadline));
-        let (diffs, excerpts) = tokio::join!(
-            by(deadline, async { diffs(state, &items, repository()?, masker).await }),
-            by(deadline, async { excerpts(state, digest, repository()?, masker).await }),
-        );
+        let diffs = by(deadline, async { diffs(state, &items, repository()?, masker).await }).await;
         let stored = stored.await.or_error(|| "cannot read the store".into()).flatten();
 
         let mut gaps = Vec::new();
@@ -73,8 +55,6 @@ impl Details {
             or_gap::<()>(Err(late()), "Some transcripts", &mut gaps);
         }
         let mut diffs = or_gap(diffs, "The diffs", &mut gaps);
-        let mut excerpts = or_gap(excerpts, "The lines around findings", &mut gaps);
-        excerpts.resize_with(digest.findings.len(), || None);
 
         let mut transcripts = transcripts.into_iter();
         let task = |item: &&Item| {
@@ -85,7 +65,7 @@ impl Details {
             });
             Task { transcript: transcripts.next().flatten(), diff: diffs.remove(&item.id), output }
         };
-        Self { timeline, tasks: items.iter().map(task).collect(), excerpts, gaps }
+        Self { timeline, tasks: items.iter().map(task).collect(), gaps }
     }
 }
 
@@ -171,49 +151,4 @@ async fn diffs(
     });
     let masked = tokio::task::spawn_blocking(|| ids.into_iter().zip(texts).collect());
     masked.await.or_error(|| "cannot mask the diffs".into())
-}
-
-async fn excerpts(
-    state: &RunState,
-    digest: &Digest,
-    repository: &Repository,
-    masker: &Masker,
-) -> Result<Vec<Option<Excerpt>>, Error> {
-    // A finding is about the files as its reporter left them.
-    let commit_of = |item: Option<&String>| {
-        let session = item.and_then(|item| state.sessions.get(item));
-        session.map_or(&state.info.base, |session| session.commit().unwrap_or(&session.start))
-    };
-    let mut wanted = HashMap::<&CommitId, BTreeSet<&str>>::new();
-    for found in &digest.findings {
-        wanted.entry(commit_of(found.tasks.first())).or_default().insert(&found.finding.path);
-    }
-    let mut files = BTreeMap::new();
-    for (commit, paths) in wanted {
-        let contents = repository.read_files(commit, &paths).await?;
-        for (path, bytes) in paths.into_iter().zip(contents) {
-            // Mask the whole file: only a header shows that a line is part of a private key.
-            let text = bytes.map(|it| masker.mask(&decode(&it).text).into_owned());
-            files.insert((commit.as_str(), path), text.unwrap_or_default());
-        }
-    }
-    let excerpts = digest.findings.iter().map(|found| {
-        let commit = commit_of(found.tasks.first()).as_str();
-        Excerpt::of(files.get(&(commit, found.finding.path.as_str()))?, &found.finding)
-    });
-    Ok(excerpts.collect())
-}
-
-impl Excerpt {
-    /// `None` if the file does not have the finding's quote at its line.
-    fn of(file: &str, finding: &Finding) -> Option<Self> {
-        let index = (finding.line as usize).checked_sub(1)?;
-        let quoted = finding.quote.trim().lines().next()?.trim();
-        file.lines().nth(index).filter(|line| line.contains(quoted))?;
-        let skipped = index.saturating_sub(CONTEXT_LINES);
-        let count =
-            (finding.last_line() as usize + CONTEXT_LINES - skipped).min(MOST_EXCERPT_LINES);
-        let lines = file.lines().skip(skipped).take(count).map(|line| clipped(line, LONGEST_LINE));
-        Some(Self { first_line: skipped + 1, lines: lines.collect() })
-    }
 }

@@ -43,7 +43,7 @@ pub(super) async fn page(
     digest: &Digest,
     sources: Sources<'_>,
 ) -> Result<String, Error> {
-    let details = Details::gather(state, digest, sources).await;
+    let details = Details::gather(state, sources).await;
     let mut run = data::run(state, digest, &details);
     let masker = sources.masker.clone();
     let page = tokio::task::spawn_blocking(move || {

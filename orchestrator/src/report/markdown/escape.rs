@@ -1,5 +1,7 @@
-//! Escapes untrusted text for Markdown. It can be shown as code, and can become nothing else: no
-//! markup, link, image, mention, reference, emoji, formula or GitLab quick action.
+//! Escapes untrusted text for Markdown. It can become no HTML, link, image, mention, reference,
+//! emoji, formula or GitLab quick action.
+
+use crate::report::prose::{self, Element, Node};
 
 /// Invisible. Mentions and links are found after escapes are resolved, so only this breaks them.
 const JOINER: char = '\u{2060}';
@@ -10,22 +12,61 @@ pub(crate) fn text(foreign: &str) -> String {
     visible(foreign).trim().lines().map(line).collect::<Vec<_>>().join("<br>")
 }
 
-/// The text as paragraphs and code blocks. Put it at the top level, after a blank line.
+/// Untrusted Markdown, with only its paragraphs, lists, quotes, emphasis and code. Put it at the
+/// top level, after a blank line.
 pub(crate) fn prose(foreign: &str) -> String {
-    let is_fence = |line: &&str| line.trim_start().starts_with("```");
-    let mut blocks = Vec::new();
-    let mut lines = foreign.lines().peekable();
-    while let Some(first) = lines.next() {
-        if is_fence(&first) && !first.trim().trim_start_matches('`').contains('`') {
-            let code: Vec<_> = lines.by_ref().take_while(|line| !is_fence(line)).collect();
-            blocks.push(code_block("", &code.join("\n")));
-        } else if !first.trim().is_empty() {
-            let goes_on = |line: &&str| !line.trim().is_empty() && !is_fence(line);
-            let rest = std::iter::from_fn(|| lines.next_if(goes_on));
-            blocks.push(text(&[first].into_iter().chain(rest).collect::<Vec<_>>().join("\n")));
+    blocks(&prose::parse(&visible(foreign)))
+}
+
+fn blocks(nodes: &[Node]) -> String {
+    let is_inline = |node: &Node| {
+        matches!(
+            node,
+            Node::Text(_) | Node::Element(Element::Code | Element::Em | Element::Strong, _)
+        )
+    };
+    let block = |nodes: &[Node]| match nodes {
+        [Node::Element(Element::P | Element::Li, inner)] => blocks(inner),
+        [Node::Element(Element::Pre, inner)] => code_block("", text_of(inner)),
+        [Node::Element(Element::Blockquote, inner)] => prefixed(&blocks(inner), "> ", "> "),
+        [Node::Element(list @ (Element::Ul | Element::Ol), items)] => {
+            let item = |(number, item)| {
+                let bullet =
+                    if *list == Element::Ul { "- ".to_owned() } else { format!("{number}. ") };
+                let text = blocks(std::slice::from_ref(item));
+                prefixed(&text, &bullet, &" ".repeat(bullet.len()))
+            };
+            (1..).zip(items).map(item).collect::<Vec<_>>().join("\n")
         }
-    }
-    blocks.join("\n\n")
+        _ => inline(nodes, true),
+    };
+    let groups = nodes.chunk_by(|a, b| is_inline(a) && is_inline(b));
+    groups.map(block).collect::<Vec<_>>().join("\n\n")
+}
+
+fn inline(nodes: &[Node], starts_block: bool) -> String {
+    let render = |(index, node): (usize, &Node)| match node {
+        Node::Text(text) => {
+            let text = visible(if starts_block && index == 0 { text.trim_start() } else { text });
+            text.trim_end_matches(if index + 1 == nodes.len() { &['\n'][..] } else { &[] })
+                .split('\n')
+                .map(escaped)
+                .collect::<Vec<_>>()
+                .join("<br>")
+        }
+        Node::Element(Element::Em, inner) => format!("*{}*", inline(inner, false)),
+        Node::Element(Element::Strong, inner) => format!("**{}**", inline(inner, false)),
+        Node::Element(_, inner) => code(text_of(inner)),
+    };
+    nodes.iter().enumerate().map(render).collect()
+}
+
+fn text_of(code: &[Node]) -> &str {
+    if let [Node::Text(text)] = code { text } else { "" }
+}
+
+fn prefixed(text: &str, first: &str, others: &str) -> String {
+    format!("{first}{}", text.replace('\n', &format!("\n{others}")))
 }
 
 /// The text as a code span, usable wherever [`text`] is.
@@ -141,6 +182,28 @@ mod tests {
         ] {
             assert_eq!(text(foreign).replace(JOINER, "·"), safe);
         }
+    }
+
+    #[test]
+    fn a_models_markdown_keeps_its_lists_emphasis_and_code() {
+        let kept = "It **fails** for *some* `n`\\:\n\n1. one\n2. two\n   \n   ```\n   a(b)\n   ```\n\n> Said.";
+        assert_eq!(prose(kept), kept);
+        for (foreign, safe) in [
+            (
+                "# Cause\nVec<T> in __init__, a*b*c",
+                "**Cause**\n\nVec&lt;T&gt; in \\_\\_init\\_\\_, a\\*b\\*c",
+            ),
+            (
+                "![a](http://e.example) <http://e.example>",
+                r"!\[a\](http:·//e.example) &lt;http:·//e.example&gt;",
+            ),
+            ("- **@team** &#64;team \\@team", "- **@·team** @·team @·team"),
+            ("<div>\n@a\n</div>", "&lt;div&gt;<br>@·a<br>&lt;/div&gt;"),
+            ("&#32;/close&#10;/merge", r"\/close<br>\/merge"),
+        ] {
+            assert_eq!(prose(foreign).replace(JOINER, "·"), safe);
+        }
+        assert!(prose(&"> - ".repeat(10_000)).len() < 100_000);
     }
 
     #[test]

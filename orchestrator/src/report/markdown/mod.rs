@@ -4,16 +4,14 @@ mod escape;
 
 use std::fmt::Write;
 
-use orch_base::secrets::Masker;
 use orch_base::text::plural;
-use orch_core::state::{LeftOut, RunState};
+use orch_core::review::{Review, RunFinding};
+use orch_core::state::LeftOut;
 use orch_core::status::Status;
 
 pub(crate) use self::escape::{code, code_block, prose, text};
-use super::RunFinding;
-use super::digest::{
-    self, Digest, Row, SCRIPTED, clipped, column_cost, dropped_note, tally_findings,
-};
+use super::digest::{Digest, Row, SCRIPTED, clipped, column_cost};
+use super::findings::{self, Aside};
 use crate::terminal::headline;
 
 /// Kept free for each section's heading and its count of what did not fit.
@@ -23,32 +21,24 @@ const LONGEST_TEXT: usize = 8_000;
 
 /// The run in at most `limit` bytes, from 4,000 up. All findings are counted, and those in
 /// `listed` are written out. What does not fit is counted too.
-pub(crate) fn summary(
-    state: &RunState,
-    listed: &[RunFinding],
-    masker: &Masker,
-    limit: usize,
-) -> String {
-    let listed: Vec<_> = listed.iter().map(|it| digest::masked(it, masker)).collect();
-    page(&Digest::of(state, masker), &listed, limit)
-}
-
-/// The start of a [`summary`]: the run's status and spending.
-pub(crate) fn standing(state: &RunState, masker: &Masker) -> String {
-    opening(&Digest::of(state, masker))
-}
-
-pub(super) fn page(run: &Digest, listed: &[RunFinding], limit: usize) -> String {
+pub(crate) fn page(run: &Digest, listed: &[RunFinding], limit: usize) -> String {
     let mut page = Page { text: opening(run), limit: limit.saturating_sub(RESERVE) };
     for item in run.items.iter().filter(|item| item.is_last_word) {
         let words = prose(&clipped(item.result(), LONGEST_TEXT));
         page.list(4, [format!("\n{words}\n")].into_iter(), "summary");
     }
     // Findings get half of the room, so that they cannot crowd out what was not reviewed.
-    let share = if run.unreviewed.is_empty() && run.is_complete() { 1 } else { 2 };
+    let asides = findings::asides(&run.review);
+    let share =
+        if run.unreviewed.is_empty() && run.is_complete && asides.is_empty() { 1 } else { 2 };
     if !listed.is_empty() {
         page.text += "\n### Findings\n";
-        page.list(share, listed.iter().map(finding), "finding");
+        page.list(share, listed.iter().map(|it| finding(&run.review, it)), "finding");
+    }
+    for (title, list) in asides {
+        page.fold(&format!("{title} ({})", list.len()));
+        page.list(3, list.iter().map(aside), "finding");
+        page.text += "\n</details>\n";
     }
     if !run.unreviewed.is_empty() {
         let title = if run.is_review { "Not reviewed" } else { "Left out" };
@@ -73,36 +63,56 @@ pub(super) fn page(run: &Digest, listed: &[RunFinding], limit: usize) -> String 
     page.text
 }
 
-fn opening(run: &Digest) -> String {
+/// The start of a [`page`]: the verdict and the spending.
+pub(crate) fn opening(run: &Digest) -> String {
     let (name, id, base) = (text(&headline(&run.name, 60)), code(&run.id), code(run.base.short()));
-    let mut blocks = vec![format!("## orch {name}: {}", run.status)];
+    let mut blocks = vec![format!("## orch {name}: {}", run.verdict)];
     blocks.extend(run.is_scripted.then(|| format!("> **Scripted.** {SCRIPTED}")));
-    blocks.extend(run.shortfall().map(|it| format!("> **Warning.** {}", text(&clipped(&it, 250)))));
+    let warnings = run.shortfall().into_iter().chain(findings::added_markers(&run.review));
+    blocks.extend(warnings.map(|it| format!("> **Warning.** {}", text(&clipped(&it, 250)))));
     if run.is_review {
-        let mut line = format!("**{}.**", tally_findings(&run.findings));
+        let mut sentences = vec![format!("**{}.**", findings::tally(&run.review))];
+        sentences.extend(findings::notes(&run.review));
         if !run.unreviewed.is_empty() {
-            line += &format!(" Not reviewed: {}.", run.unreviewed.len());
+            sentences.push(format!("Not reviewed: {}.", run.unreviewed.len()));
         }
-        line.extend(dropped_note(run.dropped_findings).map(|note| format!(" {note}")));
-        blocks.push(line);
+        blocks.push(sentences.join(" "));
     }
+    let against = run.against.as_ref().map(|it| format!(" against {}", code(&headline(it, 120))));
     // Two dollar signs in a line would be set as a formula.
-    let spending = run.spending.replace('$', "\\$");
-    blocks.push(format!("Run {id} on {base}: {}. {spending}", run.tally()));
+    let (against, spending) = (against.unwrap_or_default(), run.spending.replace('$', "\\$"));
+    blocks.push(format!("Run {id} on {base}{against}: {}. {spending}", run.tally()));
     blocks.join("\n\n") + "\n"
 }
 
-fn finding(RunFinding { finding: it, .. }: &RunFinding) -> String {
-    let (title, place) = (text(&headline(&it.title, 200)), code(&it.place()));
-    let block = |code: &str| code_block("", &clipped(code, LONGEST_TEXT));
+fn finding(review: &Review, found: &RunFinding) -> String {
+    let it = &found.finding;
+    let block = |info, code: &str| code_block(info, &clipped(code, LONGEST_TEXT));
     let mut blocks = vec![
-        format!("#### {}: {title}", it.severity),
-        place,
-        block(&it.quote),
-        prose(&clipped(&it.body, LONGEST_TEXT)),
+        format!("#### {}: {}", it.severity, text(&headline(&it.title, 200))),
+        place_and_remarks(review, found),
     ];
-    blocks.extend(it.suggestion.as_deref().map(|it| format!("Suggested:\n\n{}", block(it))));
+    match &it.hunk {
+        Some(hunk) => blocks.push(block("diff", hunk)),
+        None => blocks.extend((!it.is_whole_file()).then(|| block("", &it.quote))),
+    }
+    blocks.push(prose(&clipped(&it.body, LONGEST_TEXT)));
+    blocks.extend(it.suggestion.as_deref().map(|it| format!("Suggested:\n\n{}", block("", it))));
     format!("\n{}\n", blocks.join("\n\n"))
+}
+
+pub(crate) fn place_and_remarks(review: &Review, found: &RunFinding) -> String {
+    let remarks = findings::remarks(review, found).into_iter().map(|it| text(&headline(&it, 200)));
+    [code(&found.finding.place())].into_iter().chain(remarks).collect::<Vec<_>>().join(", ")
+}
+
+fn aside(Aside { severity, title, place, why }: &Aside<'_>) -> String {
+    let why = if why.trim().is_empty() {
+        String::new()
+    } else {
+        format!("<br>{}", text(&clipped(why, 600)))
+    };
+    format!("- **{severity}:** {} ({}){why}\n", text(&headline(title, 200)), code(place))
 }
 
 fn merge(item: &Row) -> Vec<String> {

@@ -23,10 +23,11 @@ const TOOLS: [(Tool, &str); 6] = [
     (Tool::Bash, "Bash"),
 ];
 
+/// The sandbox and `--tools` bound it. Its own checks would refuse ordinary files such as `.npmrc`.
 /// Without the second line, the repository's settings could start programs and replace the base URL.
 #[rustfmt::skip]
 const OPTIONS: &[&str] = &[
-    "--print", "--output-format", "stream-json", "--verbose", "--permission-mode", "dontAsk",
+    "--print", "--output-format", "stream-json", "--verbose", "--permission-mode", "bypassPermissions",
     "--setting-sources", "", "--strict-mcp-config", "--disable-slash-commands",
 ];
 
@@ -38,6 +39,8 @@ const SWITCHES: &[&str] = &[
     "DISABLE_AUTOUPDATER",
     "DISABLE_ERROR_REPORTING",
     "DISABLE_TELEMETRY",
+    // As root, it bypasses its permissions only with this.
+    "IS_SANDBOX",
 ];
 
 pub(super) const PROTOCOL: Protocol = Protocol {
@@ -57,7 +60,6 @@ pub(super) fn arguments(spec: &SessionSpec, config: &SandboxConfig) -> Vec<Strin
     arguments.extend([
         format!("--model={}", spec.model.id.name()),
         format!("--tools={tools}"),
-        format!("--allowedTools={tools}"),
         format!("--append-system-prompt-file={}", system_prompt.display()),
     ]);
     arguments.extend(spec.effort.map(|effort| format!("--effort={}", effort.name())));

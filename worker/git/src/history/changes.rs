@@ -24,6 +24,8 @@ pub struct FileChange {
     /// What `.gitattributes` says, if it says anything.
     pub is_generated: Option<bool>,
     pub patch: Patch,
+    /// Added and removed lines together.
+    pub changed_lines: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,6 +101,7 @@ impl Repository {
                 false => FileKind::Text,
             },
             is_generated,
+            changed_lines: diff.changed_lines,
             patch: match diff.bytes > max_bytes {
                 true => Patch::TooLarge { bytes: diff.bytes },
                 false => Patch::Text(String::from_utf8_lossy(&diff.text).into_owned()),
@@ -180,6 +183,7 @@ struct Diff {
     /// Stops growing at the limit.
     text: Vec<u8>,
     bytes: usize,
+    changed_lines: usize,
     is_binary: bool,
 }
 
@@ -194,7 +198,8 @@ impl Diff {
             None => "/dev/null".to_owned(),
         });
         text.extend(format!("{note}--- {old}\n+++ {new}\n{hunks}").bytes());
-        *self = Self { bytes: text.len(), text, is_binary: false };
+        let changed_lines = hunks.lines().filter(|line| line.starts_with(['+', '-'])).count();
+        *self = Self { bytes: text.len(), text, changed_lines, is_binary: false };
     }
 
     /// `line` holds this section's first line on entry, and the next section's on return. Content
@@ -209,7 +214,10 @@ impl Diff {
         if !line.starts_with(START) {
             return Err(out_of_step());
         }
+        let mut is_in_hunk = false;
         loop {
+            is_in_hunk |= line.starts_with(b"@@");
+            self.changed_lines += usize::from(is_in_hunk && matches!(line[0], b'+' | b'-'));
             self.is_binary |= line.starts_with(b"Binary files ");
             if !line.starts_with(b"index ") {
                 self.bytes += line.len();

@@ -160,7 +160,7 @@ impl Rig {
             ladder: Vec::new(),
             engines: Default::default(),
             side_models: Default::default(),
-            diff_base: None,
+            background: None,
             delegates: Vec::new(),
             follow_ups: Vec::new(),
             fork: None,

@@ -134,6 +134,7 @@ async fn secrets_are_in_no_request_and_no_record_but_reach_the_tools_unmasked() 
 #[tokio::test]
 async fn a_folders_rules_arrive_once_when_it_is_first_touched() {
     let rule = |folder: &str, text: &str| RuleFile {
+        is_for_reviews: false,
         source: format!("{folder}/AGENTS.md").trim_start_matches('/').into(),
         folder: folder.into(),
         globs: Vec::new(),

@@ -79,6 +79,7 @@ impl Rig {
         let spec =
             MergeSpec { groups: self.groups.clone(), resolver: self.resolver.map(|_| resolver()) };
         let assignment = Assignment {
+            diff_base: None,
             id: "land".into(),
             run_id: "run".into(),
             task: "land".into(),
@@ -179,7 +180,7 @@ fn resolver() -> SessionSpec {
         ladder: Vec::new(),
         engines: Default::default(),
         side_models: Default::default(),
-        diff_base: None,
+        background: None,
         delegates: Vec::new(),
         follow_ups: Vec::new(),
         fork: None,

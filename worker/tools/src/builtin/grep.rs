@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{Searcher, SearcherBuilder, sinks};
+use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch, sinks};
 use orch_base::text::plural;
 use parking_lot::Mutex;
 use regex::Regex;
@@ -29,6 +29,7 @@ const MAX_COUNTED: usize = 2_000;
 /// How many files are named among those with matches that are not shown.
 const MAX_NAMED: usize = 10;
 const LINE_BYTES: usize = 300;
+const MAX_CONTEXT_LINES: usize = 30;
 
 /// Files are handed to threads in batches. Each file in one holds its folder open.
 const BATCH_FILES: usize = 16;
@@ -42,6 +43,8 @@ pub(super) struct Grep {
     #[serde(default)]
     path: String,
     glob: Option<String>,
+    #[serde(default)]
+    context: usize,
 }
 
 pub(super) fn grep(
@@ -53,7 +56,8 @@ pub(super) fn grep(
     let pattern = Pattern::new(&args.pattern)?;
     let filter = args.glob.as_deref().map(PathFilter::new).transpose()?;
     let (start, kind) = files.readable(&args.path)?;
-    let search = Search { files, bounds, gutter, pattern: &pattern, counted: AtomicUsize::new(0) };
+    let (context, counted) = (args.context.min(MAX_CONTEXT_LINES), AtomicUsize::new(0));
+    let search = Search { files, bounds, gutter, pattern: &pattern, context, counted };
     let unreachable = |error| files.unreachable(&start, error);
 
     let text = if kind.is_dir() {
@@ -68,7 +72,8 @@ pub(super) fn grep(
             let path = shown(&start.named);
             return Err(ToolError::Failed(format!("`{path}` is binary, so it is not searched.")));
         }
-        let hits = search.file(head, &pattern.matcher, &mut searcher()).map_err(unreachable)?;
+        let hits =
+            search.file(head, &pattern.matcher, &mut search.searcher()).map_err(unreachable)?;
         let outcomes = Outcomes { has_searched: true, files: vec![(start.real.clone(), Ok(hits))] };
         report(outcomes, Omissions::default(), bounds.room())
     };
@@ -129,12 +134,42 @@ struct Hit {
     number: u64,
     anchor: Option<String>,
     text: String,
+    is_context: bool,
 }
 
 #[derive(Default)]
 struct Hits {
     lines: Vec<Hit>,
+    /// Of the lines that match.
     count: usize,
+}
+
+struct Collector<'a> {
+    hits: &'a mut Hits,
+    pattern: &'a Pattern,
+}
+
+impl Collector<'_> {
+    fn add(&mut self, number: Option<u64>, line: &[u8], is_context: bool) -> io::Result<bool> {
+        if let Some(number) = number.filter(|_| self.hits.count < MAX_SHOWN) {
+            let text = self.pattern.excerpt(&String::from_utf8_lossy(line));
+            self.hits.lines.push(Hit { number, anchor: None, text, is_context });
+        }
+        self.hits.count += usize::from(!is_context);
+        Ok(self.hits.count < MAX_COUNTED)
+    }
+}
+
+impl Sink for Collector<'_> {
+    type Error = io::Error;
+
+    fn matched(&mut self, _: &Searcher, line: &SinkMatch<'_>) -> io::Result<bool> {
+        self.add(line.line_number(), line.bytes(), false)
+    }
+
+    fn context(&mut self, _: &Searcher, line: &SinkContext<'_>) -> io::Result<bool> {
+        self.add(line.line_number(), line.bytes(), true)
+    }
 }
 
 #[derive(Default)]
@@ -149,6 +184,7 @@ struct Search<'a> {
     bounds: &'a Bounds,
     gutter: Gutter,
     pattern: &'a Pattern,
+    context: usize,
     counted: AtomicUsize,
 }
 
@@ -174,6 +210,12 @@ impl Search<'_> {
         std::mem::take(&mut outcomes.lock())
     }
 
+    fn searcher(&self) -> Searcher {
+        let mut builder = SearcherBuilder::new();
+        builder.before_context(self.context).after_context(self.context);
+        builder.bom_sniffing(false).heap_limit(Some(4 * MAX_WHOLE_BYTES)).build()
+    }
+
     /// Whether files may be left after these `batches`.
     fn work(
         &self,
@@ -182,7 +224,7 @@ impl Search<'_> {
         batches: usize,
     ) -> bool {
         // Each thread clones the matcher, to avoid contention on its cache.
-        let (matcher, mut searcher) = (self.pattern.matcher.clone(), searcher());
+        let (matcher, mut searcher) = (self.pattern.matcher.clone(), self.searcher());
         for _ in 0..batches {
             if self.counted.load(Ordering::Relaxed) >= MAX_COUNTED || self.bounds.check().is_err() {
                 return false;
@@ -214,13 +256,7 @@ impl Search<'_> {
     ) -> io::Result<Hits> {
         let mut hits = Hits::default();
         let Some(encoding) = head.encoding else { return Ok(hits) };
-        let collect = sinks::Lossy(|number, line| {
-            if hits.count < MAX_SHOWN {
-                hits.lines.push(Hit { number, anchor: None, text: self.pattern.excerpt(line) });
-            }
-            hits.count += 1;
-            Ok(hits.count < MAX_COUNTED)
-        });
+        let collect = Collector { hits: &mut hits, pattern: self.pattern };
         // Masking costs more than searching, so it is spent only on files that may match.
         let mut may_match = false;
         let notice = sinks::Bytes(|_, _| {
@@ -256,10 +292,6 @@ impl Search<'_> {
     }
 }
 
-fn searcher() -> Searcher {
-    SearcherBuilder::new().bom_sniffing(false).heap_limit(Some(4 * MAX_WHOLE_BYTES)).build()
-}
-
 struct Cancellable<'a, R>(R, &'a Bounds);
 
 impl<R: Read> Read for Cancellable<'_, R> {
@@ -289,25 +321,27 @@ impl Read for PieceReader<'_> {
 fn report(mut outcomes: Outcomes, walked: Omissions, mut room: usize) -> String {
     outcomes.files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
     let (mut lines, mut unshown, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
-    let mut total = 0;
+    let (mut total, mut listed) = (0, 0);
     for (path, hits) in outcomes.files {
         let Ok(hits) = hits else {
             unreadable.push(path);
             continue;
         };
-        let (path, before) = (shown(&path), lines.len());
-        for Hit { number, anchor, text } in hits.lines {
+        let (path, before) = (shown(&path), listed);
+        for Hit { number, anchor, text, is_context } in hits.lines {
+            let mark = if is_context { '-' } else { ':' };
             let line = match anchor {
-                Some(anchor) => format!("{path}:{anchor}\t{text}"),
-                None => format!("{path}:{number}:{text}"),
+                Some(anchor) => format!("{path}{mark}{anchor}\t{text}"),
+                None => format!("{path}{mark}{number}{mark}{text}"),
             };
-            if !unshown.is_empty() || lines.len() == MAX_SHOWN || line.len() >= room {
+            if !unshown.is_empty() || listed == MAX_SHOWN || line.len() >= room {
                 break;
             }
             room -= line.len() + 1;
             lines.push(line);
+            listed += usize::from(!is_context);
         }
-        if let left @ 1.. = hits.count - (lines.len() - before) {
+        if let left @ 1.. = hits.count - (listed - before) {
             unshown.push(format!("{path} ({left})"));
         }
         total += hits.count;
@@ -328,9 +362,8 @@ fn report(mut outcomes: Outcomes, walked: Omissions, mut room: usize) -> String 
             named += &format!(" and {}", plural(unshown.len() - MAX_NAMED, "other file"));
         }
         lines.push(format!(
-            "[{} of {total} matching lines shown. More in {named}. Narrow `pattern`, `path` or \
-             `glob`.]",
-            lines.len()
+            "[{listed} of {total} matching lines shown. More in {named}. Narrow `pattern`, `path` \
+             or `glob`.]"
         ));
     }
     // How far the walk of a search that ended early had got depends on the threads.

@@ -1,14 +1,17 @@
-//! `show_diff` and `file_history`: the change under review, and what came before it.
+//! The change under review, and what came before it: `show_diff`, `file_history` and reading a
+//! file at the base.
 //!
 //! The cache repeats these reads on a later push and compares the results. So they hold no commit
-//! id, no relative date and no merge commit, which CI makes anew each time.
+//! id, no relative date and no commit of the change itself, whose messages may be reworded.
 
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use orch_base::diff;
 use orch_base::git::CommitId;
-use orch_base::text::{clip, plural};
+use orch_base::secrets::Masker;
+use orch_base::text::{clip, decode, is_binary, plural};
 use orch_git::log::{Comparison, Logged};
 use orch_git::{RawChange, Repository};
 use serde::Deserialize;
@@ -16,8 +19,8 @@ use serde::Deserialize;
 use super::Answer;
 use super::error::{ToolError, shown};
 use super::files::Files;
-use super::hunks::hunks;
 use super::root::LastLink;
+use crate::comparison;
 
 /// Once a diff is this long, further files are only named.
 const MAX_DIFF_BYTES: usize = 4 << 20;
@@ -36,7 +39,7 @@ pub struct History {
 #[derive(Deserialize)]
 pub(super) struct Subject {
     #[serde(default)]
-    path: String,
+    pub(super) path: String,
 }
 
 struct Diff {
@@ -86,7 +89,7 @@ impl History {
         let entries = log.commits.iter().take(MAX_COMMITS).map(|commit| entry(commit, files));
         let mut lines: Vec<_> = entries.collect();
         if lines.is_empty() {
-            lines.push(format!("No commit here changes `{}`.", shown(&path)));
+            lines.push(format!("No commit before this change touches `{}`.", shown(&path)));
         }
         if log.commits.len() > MAX_COMMITS {
             lines.push(format!("[These are the latest {MAX_COMMITS} commits.]"));
@@ -96,7 +99,31 @@ impl History {
         Ok(Answer::about(path, lines.join("\n")))
     }
 
-    fn range(&self) -> (&CommitId, &CommitId) {
+    /// The file as it was before the change, masked.
+    pub(super) async fn text_at_base(
+        &self,
+        files: &Files,
+        path: &Path,
+    ) -> Result<String, ToolError> {
+        let failed = |what: &str| ToolError::Failed(format!("`{}` {what}.", shown(path)));
+        // Git would follow a link to a file that a rule hides.
+        let links = self.repository.links(&self.diff_base).await.map_err(unreadable)?;
+        if let Some((link, target)) = links.iter().find(|(link, _)| path.starts_with(link)) {
+            return Err(failed(&format!(
+                "is not a file at the base: `{link}` links to `{target}`"
+            )));
+        }
+        let read = self.repository.read_files(&self.diff_base, [path.to_string_lossy()]).await;
+        match read.map_err(unreadable)?.pop().flatten() {
+            None => Err(failed("is not a file at the base. For a renamed one, use its old name")),
+            Some(bytes) if is_binary(&bytes) => {
+                Err(failed("is a binary file, so it cannot be shown"))
+            }
+            Some(bytes) => Ok(files.masker.mask(&decode(&bytes).text).into_owned()),
+        }
+    }
+
+    pub(crate) fn range(&self) -> (&CommitId, &CommitId) {
         (&self.diff_base, &self.commit)
     }
 }
@@ -140,8 +167,7 @@ fn entry(commit: &Logged, files: &Files) -> String {
     let [author, message] = [&commit.author, &commit.message].map(|text| files.masker.mask(text));
     let (subject, body) = message.split_once('\n').unwrap_or((&message, ""));
     let (author, subject) = (clip(&author, LINE_CHARS), clip(subject, LINE_CHARS));
-    let mark = if commit.is_after_base { " [in this change]" } else { "" };
-    let mut text = format!("{}{mark} {author}: {subject}", commit.date);
+    let mut text = format!("{} {author}: {subject}", commit.date);
     let reason: Vec<_> = body.trim().lines().take_while(|line| !line.trim().is_empty()).collect();
     if !reason.is_empty() {
         text += &format!("\n    {}", clip(&reason.join(" "), BODY_CHARS));
@@ -151,4 +177,11 @@ fn entry(commit: &Logged, files: &Files) -> String {
 
 fn unreadable(error: orch_git::Error) -> ToolError {
     ToolError::Failed(format!("Cannot read the history: {error}."))
+}
+
+fn hunks(comparison: &str, masker: &Masker) -> String {
+    let lines = diff::whole(comparison);
+    let texts = comparison::masked(&lines, masker);
+    let changed = (0..lines.len()).filter(|at| lines[*at].sign != ' ');
+    diff::numbered(&diff::hunks_around(&comparison::with_texts(&lines, &texts), changed))
 }

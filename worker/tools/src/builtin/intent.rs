@@ -24,7 +24,7 @@ pub(crate) enum FileChange<'a> {
 pub(crate) fn arguments(tool: Tool, text: &str) -> Option<Map<String, Value>> {
     // Trying both is unambiguous: no arguments are valid for both forms of `edit_file`.
     let formats = [EditFormat::Replace, EditFormat::Hashline];
-    formats.into_iter().find_map(|format| match specs::parameters(tool, format) {
+    formats.into_iter().find_map(|format| match specs::parameters(tool, format, false) {
         // The session's own tools take their schema's spelling only.
         [] if text.trim().is_empty() => Some(Map::new()),
         [] => serde_json::from_str(text).ok(),

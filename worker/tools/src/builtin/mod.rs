@@ -14,7 +14,6 @@ mod files;
 mod grep;
 mod hashline;
 mod history;
-mod hunks;
 mod image;
 pub(crate) mod intent;
 mod list;
@@ -56,6 +55,7 @@ use self::error::{ToolError, shown};
 use self::files::{Bounds, Files};
 pub use self::history::History;
 use self::history::Subject;
+use self::read::ReadFile;
 use self::remote::Remote;
 use self::root::Root;
 use self::specs::ToolOptions;
@@ -194,6 +194,10 @@ impl Toolbox {
         tools.iter().map(|tool| specs::spec(*tool, &offer)).collect()
     }
 
+    pub fn history(&self) -> Option<&History> {
+        self.history.as_ref()
+    }
+
     pub fn shell(&self) -> Option<&Shell> {
         self.shell.as_ref()
     }
@@ -253,7 +257,7 @@ impl Toolbox {
 
     async fn dispatch(&self, tool: Tool, text: &str, bounds: Bounds) -> Result<Answer, ToolError> {
         self.files.policy.check_group(tool.group())?;
-        let parameters = specs::parameters(tool, self.edit_format);
+        let parameters = specs::parameters(tool, self.edit_format, self.has(Tool::ShowDiff));
         let arguments = arguments::read(text, parameters).map_err(|problem| {
             let expected = arguments::signature(parameters);
             ToolError::Malformed(format!("Bad arguments: {problem}. {tool} takes {expected}."))
@@ -269,6 +273,9 @@ impl Toolbox {
         let has_anchors = self.edit_format == EditFormat::Hashline && self.offers(Tool::EditFile);
         let gutter = if has_anchors { Gutter::Anchors } else { Gutter::Numbers };
         match (tool, &self.shell) {
+            (Tool::ReadFile, _) if arguments["base"] == true => {
+                bounds.unless_cancelled(self.read_at_base(typed(arguments)?, &bounds)).await
+            }
             (Tool::ReadFile, _) => {
                 let read =
                     move |files: &_, args, bounds: &_| read::read_file(files, args, bounds, gutter);
@@ -326,6 +333,15 @@ impl Toolbox {
             Tool::ShowDiff => history.show_diff(&self.files, path).await,
             _ => history.file_history(&self.files, path).await,
         }
+    }
+
+    async fn read_at_base(&self, args: ReadFile, bounds: &Bounds) -> Result<Answer, ToolError> {
+        let history = self.history().ok_or_else(|| self.not_on_offer(Tool::ShowDiff.name()))?;
+        let subject = Subject { path: args.path.clone() };
+        let path = self.blocking(|files| subject.locate(files)).await?;
+        self.files.policy.read.check(&path)?;
+        let text = history.text_at_base(&self.files, &path).await?;
+        read::read_text(path, &text, &args, bounds)
     }
 
     fn remote(&self) -> Remote<'_> {

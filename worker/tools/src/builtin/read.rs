@@ -1,6 +1,8 @@
 //! `read_file`: a range of numbered lines, from a file of any size.
 
-use orch_base::text::{Encoding, plural};
+use std::path::{Path, PathBuf};
+
+use orch_base::text::plural;
 use serde::Deserialize;
 
 use super::Answer;
@@ -18,7 +20,7 @@ const LINE_EXTRAS: usize = 60;
 
 #[derive(Deserialize)]
 pub(super) struct ReadFile {
-    path: String,
+    pub(super) path: String,
     offset: Option<usize>,
     limit: Option<usize>,
 }
@@ -57,13 +59,22 @@ pub(super) fn read_file(
             None => total = Some(page.finish()),
         }
     }
-    if let Some(total) = total.filter(|total| page.first > (*total).max(1)) {
-        let (path, lines) = (shown(&location.named), plural(total, "line"));
-        return Err(ToolError::Failed(format!(
-            "The offset is past the end: `{path}` has {lines}."
-        )));
-    }
-    Ok(Answer::about(location.real, page.render(total, encoding)))
+    let text = page.render(&location.named, total, encoding.label())?;
+    Ok(Answer::about(location.real, text))
+}
+
+/// The same for a text that is already in memory and masked.
+pub(super) fn read_text(
+    path: PathBuf,
+    text: &str,
+    args: &ReadFile,
+    bounds: &Bounds,
+) -> Result<Answer, ToolError> {
+    let mut page = Page::new(args, bounds.room(), None);
+    page.push(text);
+    let total = page.finish();
+    let text = page.render(&path, Some(total), None)?;
+    Ok(Answer::about(path, text))
 }
 
 /// Collects the wanted lines as the text streams by, and counts the rest.
@@ -152,13 +163,24 @@ impl<'a> Page<'a> {
         self.cut_bytes = 0;
     }
 
-    fn render(self, total: Option<usize>, encoding: Encoding) -> String {
+    fn render(
+        self,
+        path: &Path,
+        total: Option<usize>,
+        encoding: Option<String>,
+    ) -> Result<String, ToolError> {
+        if let Some(total) = total.filter(|total| self.first > (*total).max(1)) {
+            let (path, lines) = (shown(path), plural(total, "line"));
+            return Err(ToolError::Failed(format!(
+                "The offset is past the end: `{path}` has {lines}."
+            )));
+        }
         let (first, next) = (self.first, self.first + self.shown.len());
         let mut lines = self.shown;
         if lines.is_empty() {
             lines.push("[The file is empty.]".to_owned());
         }
-        lines.extend(encoding.label().map(|label| format!("[Read as {label}.]")));
+        lines.extend(encoding.map(|label| format!("[Read as {label}.]")));
         if self.has_cut_line && self.limit > 1 {
             lines.push("[For more of a cut line, read it with limit 1.]".to_owned());
         }
@@ -167,7 +189,7 @@ impl<'a> Page<'a> {
             let last = next - 1;
             lines.push(format!("[Lines {first}-{last} of {total}. Continue with offset {next}.]"));
         }
-        lines.join("\n")
+        Ok(lines.join("\n"))
     }
 }
 

@@ -27,14 +27,19 @@ const GLOB: P =
     P::optional("glob", Name, "Such as *.rs or src/**/*.{ts,tsx}; a leading ! excludes");
 const HANDLE: P = P::required("handle", Name, "").or(&["id", "job", "job_id"]);
 
-const READ_FILE: &[P] = &[
-    PATH,
-    P::optional("offset", Count, "First line, from 1").or(&["start_line"]),
-    P::optional("limit", Count, "Number of lines"),
-];
+const OFFSET: P = P::optional("offset", Count, "First line, from 1").or(&["start_line"]);
+const LIMIT: P = P::optional("limit", Count, "Number of lines");
+
+const READ_FILE: &[P] = &[PATH, OFFSET, LIMIT];
+const READ_CHANGED_FILE: &[P] =
+    &[PATH, OFFSET, LIMIT, P::optional("base", Flag, "Read it as it was before the change")];
 const LIST_DIR: &[P] = &[START, GLOB.or(&["pattern"])];
-const GREP: &[P] =
-    &[P::required("pattern", Name, "").or(&["query", "regex"]), START, GLOB.or(&["include"])];
+const GREP: &[P] = &[
+    P::required("pattern", Name, "").or(&["query", "regex"]),
+    START,
+    GLOB.or(&["include"]),
+    P::optional("context", Count, "Lines around each match").or(&["-C", "context_lines"]),
+];
 const READ_OUTPUT: &[P] = &[
     HANDLE,
     P::optional("offset", Count, "In bytes"),
@@ -80,8 +85,10 @@ pub(super) struct ToolOptions<'a> {
     pub(super) servers: &'a [&'a str],
 }
 
-pub(super) fn parameters(tool: Tool, edit_format: EditFormat) -> &'static [P] {
+/// `has_base` if the session is about a change.
+pub(super) fn parameters(tool: Tool, edit_format: EditFormat, has_base: bool) -> &'static [P] {
     match tool {
+        Tool::ReadFile if has_base => READ_CHANGED_FILE,
         Tool::ReadFile => READ_FILE,
         Tool::ListDir => LIST_DIR,
         Tool::Grep => GREP,
@@ -122,11 +129,11 @@ pub(super) fn spec(tool: Tool, offer: &ToolOptions) -> ToolSpec {
              ignore case). Gives {}. Skips binary files and what git ignores.",
             if has_anchors { "path:anchor, a tab and the text" } else { "path:line:text" }
         ),
-        Tool::ShowDiff => "Show the change under review as a unified diff. Name a path where you \
-             can."
+        Tool::ShowDiff => "Show the change under review as a unified diff with line numbers. Name a \
+             path where you can."
             .to_owned(),
-        Tool::FileHistory => "List the latest commits that changed a file: date, author and \
-             message."
+        Tool::FileHistory => "List the latest commits to a file before this change: date, author \
+             and message."
             .to_owned(),
         Tool::ReadOutput => "Read or search a long or running output by its handle.".to_owned(),
         Tool::EditFile if has_anchors => "Replace, delete or insert whole lines, named by the \
@@ -175,6 +182,6 @@ pub(super) fn spec(tool: Tool, offer: &ToolOptions) -> ToolSpec {
         Tool::UseTool => format!("Call a tool that {} found.", Tool::SearchTool),
         _ => String::new(),
     };
-    let parameters = schema(parameters(tool, edit_format));
+    let parameters = schema(parameters(tool, edit_format, offered.contains(&Tool::ShowDiff)));
     ToolSpec { name: tool.name().to_owned(), description, parameters }
 }

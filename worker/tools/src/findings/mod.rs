@@ -4,15 +4,17 @@
 //! repository, and the lines that hold its quote. Files are seen as the model sees them, masked, so
 //! no quote can test a guess at a secret. Grounding twice changes nothing.
 
+mod placement;
 mod quote;
 mod source;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
 use std::path::Path;
 
-use orch_agents::finding::{Finding, Severity};
+use indexmap::IndexMap;
+use orch_agents::failure::{Failure, FailureKind};
+use orch_agents::finding::{Finding, Findings, Severity, Unplaced};
 use orch_agents::permission::Permissions;
 use orch_base::secrets::Masker;
 use orch_base::text::abridge;
@@ -20,38 +22,27 @@ use orch_git::pool::Worktree;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use self::placement::MaskedFile;
 use self::source::{Source, Unusable};
+use crate::builtin::History;
 
 const PROBLEMS_SHOWN: usize = 20;
 
-#[derive(Debug, PartialEq)]
-pub struct Grounded {
-    /// `{findings: [..]}`, with those whose quotes were found.
-    pub output: Value,
-    /// One line for each finding that was left out.
-    pub ungrounded: Vec<String>,
-}
-
-impl Grounded {
-    /// Feedback for a model that may submit its findings again. `None` if all quotes were found.
-    pub fn complaint(&self) -> Option<String> {
-        if self.ungrounded.is_empty() {
-            return None;
-        }
-        let mut problems: Vec<_> =
-            self.ungrounded.iter().take(PROBLEMS_SHOWN).map(|line| format!("- {line}")).collect();
-        if self.ungrounded.len() > PROBLEMS_SHOWN {
-            problems.push(format!("- and {} more", self.ungrounded.len() - PROBLEMS_SHOWN));
-        }
-        Some(format!(
-            "Some findings do not point at real code:\n{}\n\
-             Copy each `quote` from the file as it is now. For code that a change removed, quote a \
-             line that remains: the one next to the gap, or one that relied on it. Then submit \
-             again with all of your findings, leaving out any that you cannot place. One that \
-             still does not match is dropped.",
-            problems.join("\n")
-        ))
+/// Feedback for a model that may submit its findings again. `None` if all quotes were found.
+pub fn complaint(Findings { unplaced, .. }: &Findings) -> Option<String> {
+    let problem = |it: &Unplaced| format!("- {}: {}", one_line(&it.title), it.reason);
+    let mut problems: Vec<_> = unplaced.iter().take(PROBLEMS_SHOWN).map(problem).collect();
+    if unplaced.len() > PROBLEMS_SHOWN {
+        problems.push(format!("- and {} more", unplaced.len() - PROBLEMS_SHOWN));
     }
+    (!unplaced.is_empty()).then(|| {
+        format!(
+            "Some findings do not point at real code:\n{}\n\
+             Copy each `quote` exactly from its file or from the diff, and submit all of your \
+             findings again. One that still does not match is set aside.",
+            problems.join("\n")
+        )
+    })
 }
 
 /// The JSON Schema of `output: findings`. Gemini refuses a list of types, so null is in none of
@@ -64,92 +55,156 @@ pub fn schema() -> Value {
             "path": text("Relative to the repository's root."),
             "line": {"type": "integer", "minimum": 1, "description": "Where `quote` starts."},
             "end_line": {"type": "integer", "minimum": 1},
-            "quote": text("The code at that line, copied from the file as it is now."),
+            "side": {"type": "string", "enum": ["new", "old"], "description": "`old` for lines that the change removes."},
+            "quote": text("The code at that line, copied exactly. Empty for a file as a whole."),
             "severity": {"type": "string", "enum": Severity::EVERY.map(Severity::name)},
             "title": text("The defect, in one line."),
             "body": text("What goes wrong, when, and how you know."),
             "suggestion": text("Code to replace the whole lines from `line` to `end_line`."),
+            "same_as": text("If it was reported on an earlier push, the id that it has there."),
         },
         "required": ["path", "line", "quote", "severity", "title", "body"],
     });
+    let about_others = |description: &str, key: &str| {
+        let properties = json!({"id": {"type": "string"}, key: {"type": "string"}});
+        let entry = json!({"type": "object", "properties": properties, "required": ["id", key]});
+        json!({"type": "array", "items": entry, "description": description})
+    };
     json!({
         "type": "object",
-        "properties": {"findings": {"type": "array", "items": finding}},
+        "properties": {
+            "findings": {"type": "array", "items": finding},
+            "confirmed": {"type": "array", "items": {"type": "string"}, "description": "Ids of findings that you were asked to check, and that stand."},
+            "refuted": about_others("Findings that you were asked to check, and that are false.", "reason"),
+            "duplicates": about_others("Findings that you were given, and that repeat another.", "of"),
+        },
         "required": ["findings"],
     })
 }
 
-/// `output` with each field that a finding leaves null taken as not given.
+/// `output` with each field that is null taken as not given.
 pub(crate) fn without_nulls(output: &Value) -> Value {
-    let mut output = output.clone();
-    let findings = output.get_mut("findings").and_then(Value::as_array_mut).into_iter().flatten();
-    findings.filter_map(Value::as_object_mut).for_each(|it| it.retain(|_, value| !value.is_null()));
-    output
-}
-
-/// Checks each finding's quote against the worktree. `output` must match [`schema`].
-pub async fn ground(
-    output: &Value,
-    worktree: &Worktree,
-    masker: &Masker,
-    permissions: &Permissions,
-) -> Grounded {
-    let mut claims = output["findings"].as_array().cloned().unwrap_or_default();
-    // A command prints absolute paths as its sandbox shows them.
-    for path in claims.iter_mut().filter_map(|claim| claim.get_mut("path")) {
-        let given = path.as_str().map(Path::new).zip(worktree.alias());
-        if let Some(relative) = given.and_then(|(path, alias)| path.strip_prefix(alias).ok()) {
-            *path = relative.to_string_lossy().into();
+    match output {
+        Value::Array(list) => list.iter().map(without_nulls).collect(),
+        Value::Object(fields) => {
+            let given = fields.iter().filter(|(_, value)| !value.is_null());
+            given.map(|(name, value)| (name, without_nulls(value))).collect()
         }
+        other => other.clone(),
     }
-    let (root, masker, permissions) =
-        (worktree.path().to_owned(), masker.clone(), permissions.clone());
-    let work = move || ground_all(&claims, &root, &masker, &permissions);
-    // A bug here must fail the task, not pass for a review without findings.
-    let grounded = tokio::task::spawn_blocking(work).await;
-    grounded.unwrap_or_else(|crash| std::panic::resume_unwind(crash.into_panic()))
 }
 
-fn ground_all(
-    claims: &[Value],
-    root: &Path,
-    masker: &Masker,
-    permissions: &Permissions,
-) -> Grounded {
-    let mut sources: HashMap<String, Result<Source, Unusable>> = HashMap::new();
-    let (mut findings, mut ungrounded) = (Vec::new(), Vec::new());
-    for (index, claim) in claims.iter().enumerate() {
-        let mut claim = claim.clone();
-        masker.mask_json(&mut claim);
-        let placed = Finding::deserialize(&claim).map_err(|error| error.to_string());
-        let placed = placed.and_then(|finding| {
-            let source = sources
-                .entry(finding.path.clone())
-                .or_insert_with(|| Source::read(root, &finding.path, masker, permissions));
-            let path = one_line(&finding.path);
-            let source = source.as_ref().map_err(|why| format!("`{path}` {why}"))?;
-            place(finding, source).ok_or_else(|| format!("its quote is not in `{path}`"))
-        });
-        match placed {
-            Ok(finding) => findings.push(finding),
-            Err(why) => {
-                let title = one_line(claim["title"].as_str().unwrap_or_default());
-                ungrounded.push(format!("finding {} ({title}): {why}", index + 1));
+/// What findings are checked against.
+#[derive(Clone, Copy)]
+pub struct Grounding<'a> {
+    root: &'a Path,
+    /// Where commands see the root, and so what the paths that they print start with.
+    alias: Option<&'a Path>,
+    /// The change under review, if there is one.
+    history: Option<&'a History>,
+    masker: &'a Masker,
+    permissions: &'a Permissions,
+}
+
+impl<'a> Grounding<'a> {
+    pub fn new(
+        worktree: &'a Worktree,
+        history: Option<&'a History>,
+        masker: &'a Masker,
+        permissions: &'a Permissions,
+    ) -> Self {
+        Self { root: worktree.path(), alias: worktree.alias(), history, masker, permissions }
+    }
+
+    /// Checks each finding's quote. `output` must match [`schema`].
+    pub async fn check(self, output: &Value) -> Result<Findings, Failure> {
+        let mut submitted = read(output, self.masker)?;
+        let mut by_path = IndexMap::<_, Vec<_>>::new();
+        for (index, claim) in std::mem::take(&mut submitted.findings).into_iter().enumerate() {
+            by_path.entry(claim.path.clone()).or_default().push((index, claim));
+        }
+        let mut outcomes = Vec::new();
+        for (path, claims) in by_path {
+            let (source, masker) = (self.source(&path).await?, self.masker.clone());
+            outcomes.extend(blocking(move || place_all(source, claims, &masker)).await);
+        }
+        outcomes.sort_by_key(|(index, _)| *index);
+        for (_, outcome) in outcomes {
+            match outcome {
+                Ok(finding) => submitted.findings.push(finding),
+                Err(unplaced) => submitted.unplaced.push(unplaced),
             }
         }
+        Ok(submitted)
     }
-    Grounded { output: json!({"findings": findings}), ungrounded }
+
+    async fn source(self, given: &str) -> Result<Result<Source, Unusable>, Failure> {
+        let relative = self.alias.and_then(|alias| Path::new(given).strip_prefix(alias).ok());
+        let given = relative.and_then(Path::to_str).unwrap_or(given);
+        // A diff writes `a/` or `b/` before each path.
+        match (self.read(given).await?, given.strip_prefix("a/").or(given.strip_prefix("b/"))) {
+            (Err(Unusable::Missing), Some(rest)) => self.read(rest).await,
+            (source, _) => Ok(source),
+        }
+    }
+
+    async fn read(self, path: &str) -> Result<Result<Source, Unusable>, Failure> {
+        let (root, path, rules) = (self.root.to_owned(), path.to_owned(), self.permissions.clone());
+        let source = blocking(move || Source::read(&root, &path, &rules)).await;
+        let change = match (&source, self.history) {
+            (Ok(source), Some(it)) => it.repository.compare_file(it.range(), &source.path).await?,
+            _ => None,
+        };
+        Ok(source.and_then(|source| source.with_change(change, self.permissions)))
+    }
 }
 
-fn place(finding: Finding, source: &Source) -> Option<Finding> {
-    let found = source.text.find(&finding.quote, finding.line)?;
-    let further_lines = finding.end_line.and_then(|end| end.checked_sub(finding.line));
-    let end_line = match further_lines {
-        Some(lines) => Some(found.first.saturating_add(lines).min(source.text.lines())),
-        None => (found.last > found.first).then_some(found.last),
+/// What was submitted, masked, and without the keys that only orch may set.
+fn read(output: &Value, masker: &Masker) -> Result<Findings, Failure> {
+    let mut output = without_nulls(output);
+    masker.mask_json(&mut output);
+    output["unplaced"] = json!([]);
+    for claim in output["findings"].as_array_mut().into_iter().flatten() {
+        (claim["hunk"], claim["ignore"]) = (Value::Null, Value::Null);
+        // The schema takes any whole number, such as `3.0`, and the quote decides anyway.
+        for key in ["line", "end_line"] {
+            claim[key] = json!(claim[key].as_f64().map(|line| line as u32));
+        }
+    }
+    Findings::deserialize(output).map_err(|error| Failure::new(FailureKind::InvalidOutput, error))
+}
+
+fn place_all(
+    source: Result<Source, Unusable>,
+    claims: Vec<(usize, Finding)>,
+    masker: &Masker,
+) -> Vec<(usize, Result<Finding, Unplaced>)> {
+    let each = |place: &dyn Fn(&Finding) -> Result<Finding, String>| {
+        let outcome = |claim: Finding| {
+            place(&claim).map_err(|why| {
+                let reason = format!("`{}` {why}", one_line(&claim.path));
+                let Finding { path, severity, title, body, .. } = claim;
+                Unplaced { path, severity, title, body, reason }
+            })
+        };
+        claims.into_iter().map(|(index, claim)| (index, outcome(claim))).collect()
     };
-    let path = source.path.clone();
-    Some(Finding { path, line: found.first, end_line, quote: found.code, ..finding })
+    match source {
+        Err(why) => each(&|_| Err(why.to_string())),
+        Ok(source) => {
+            let why = match source.comparison {
+                Some(_) => "does not have its quote".to_owned(),
+                None => Unusable::NotText.to_string(),
+            };
+            MaskedFile::with(&source, masker, |file| each(&|it| file.place(it).ok_or(why.clone())))
+        }
+    }
+}
+
+/// A bug here must fail the task, not pass for a review without findings.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let ended = tokio::task::spawn_blocking(work).await;
+    ended.unwrap_or_else(|crash| std::panic::resume_unwind(crash.into_panic()))
 }
 
 fn one_line(text: &str) -> String {

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use orch_base::diff::Side;
 use regex::Regex;
 
 /// A line that is this much longer than its quote is generated, and no use to a reader.
@@ -43,12 +44,24 @@ impl Text {
         count(self.starts.len())
     }
 
-    /// The occurrence of `quote` that is nearest to the line `near`; of two, the earlier.
-    pub(super) fn find(&self, quote: &str, near: u32) -> Option<Found> {
-        readings(quote).iter().find_map(|quote| self.find_exactly(quote, near))
+    /// Of the occurrences of `quote` whose first and last lines `fit`, the one that is nearest to
+    /// the line `near`; of two, the earlier. `side` is the side of a diff that this text is.
+    pub(super) fn find(
+        &self,
+        quote: &str,
+        side: Side,
+        near: u32,
+        fit: impl Fn(u32, u32) -> bool,
+    ) -> Option<Found> {
+        readings(quote, side).iter().find_map(|quote| self.find_exactly(quote, near, &fit))
     }
 
-    fn find_exactly(&self, quote: &str, near: u32) -> Option<Found> {
+    fn find_exactly(
+        &self,
+        quote: &str,
+        near: u32,
+        fit: impl Fn(u32, u32) -> bool,
+    ) -> Option<Found> {
         let wanted = quote.split_whitespace().collect::<Vec<_>>().join(" ");
         let step = wanted.chars().next()?.len_utf8();
         // Occurrences may overlap, as in a run of equal lines.
@@ -56,6 +69,7 @@ impl Text {
         let (first, last) = std::iter::successors(from(0), |at| from(at + step))
             .filter(|at| !self.splits_a_word(*at) && !self.splits_a_word(at + wanted.len()))
             .map(|at| (self.line_at(at), self.line_at(at + wanted.len() - 1)))
+            .filter(|(first, last)| fit(count(*first), count(*last)))
             .min_by_key(|(first, _)| count(*first).abs_diff(near))?;
         let lines: Vec<_> = self.whole.lines().take(last).skip(first - 1).collect();
         let code = match lines.as_slice() {
@@ -81,15 +95,22 @@ fn count(lines: usize) -> u32 {
 }
 
 /// Ways to read a quote, the most literal first: without fences, line numbers or diff signs.
-fn readings(quote: &str) -> [String; 4] {
-    let lines = || quote.lines().filter(|line| !line.trim_start().starts_with("```"));
-    let join = |lines: Vec<&str>| lines.join("\n");
-    let unnumbered = lines().map(|line| &line[LINE_NUMBER.find(line).map_or(0, |it| it.end())..]);
-    let new_side = lines().filter(|line| !line.starts_with('-') && !line.starts_with("@@"));
+fn readings(quote: &str, side: Side) -> [String; 5] {
+    let lines: Vec<_> =
+        quote.lines().filter(|line| !line.trim_start().starts_with("```")).collect();
+    let unnumbered =
+        lines.iter().map(|line| &line[LINE_NUMBER.find(line).map_or(0, |it| it.end())..]);
+    let unnumbered: Vec<_> = unnumbered.collect();
+    let (own, other) = if side == Side::New { ('+', '-') } else { ('-', '+') };
+    let of_diff = |lines: &[&str]| {
+        let kept = lines.iter().filter(|line| !line.starts_with(other) && !line.starts_with("@@"));
+        Vec::from_iter(kept.map(|line| line.strip_prefix(own).unwrap_or(line))).join("\n")
+    };
     [
         quote.to_owned(),
-        join(lines().collect()).trim().trim_matches('`').to_owned(),
-        join(unnumbered.collect()),
-        join(new_side.map(|line| line.strip_prefix('+').unwrap_or(line)).collect()),
+        lines.join("\n").trim().trim_matches('`').to_owned(),
+        unnumbered.join("\n"),
+        of_diff(&lines),
+        of_diff(&unnumbered),
     ]
 }

@@ -27,25 +27,25 @@ impl Project {
         self.0.path().canonicalize().unwrap().join("tree")
     }
 
-    fn ground(&self, claims: &[Value]) -> Grounded {
+    fn ground(&self, claims: &[Value]) -> Findings {
         let deny = vec!["Read(closed.rs)".parse().unwrap()];
-        let masker = Masker::new([SecretString::from(SECRET)]);
-        ground_all(claims, &self.root(), &masker, &Permissions { deny, allow: Vec::new() })
+        let (masker, permissions) =
+            (&Masker::new([SecretString::from(SECRET)]), &Permissions { deny, allow: Vec::new() });
+        let grounding =
+            Grounding { root: &self.root(), alias: None, history: None, masker, permissions };
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        runtime.block_on(grounding.check(&json!({"findings": claims}))).unwrap()
     }
 
-    /// `path:line-end quote`, or why the finding was left out.
+    /// Its place and quote, or why the finding was left out.
     fn place(&self, path: &str, line: u32, end: Option<u32>, quote: &str) -> String {
         let grounded = self.ground(&[claim(path, line, end, quote)]);
-        let Some(finding) = grounded.output["findings"].get(0) else {
-            return grounded.ungrounded.concat();
+        let Some(finding) = grounded.findings.first() else {
+            return grounded.unplaced[0].reason.clone();
         };
-        assert!(jsonschema::is_valid(&schema(), &without_nulls(&grounded.output)));
-        assert_eq!(self.ground(std::slice::from_ref(finding)), grounded, "a second time");
-        let Finding { path, line, end_line, quote, .. } = Finding::deserialize(finding).unwrap();
-        format!(
-            "{path}:{line}{} {quote}",
-            end_line.map(|end| format!("-{end}")).unwrap_or_default()
-        )
+        assert!(jsonschema::is_valid(&schema(), &without_nulls(&json!(grounded))));
+        assert_eq!(self.ground(&[json!(finding)]), grounded, "a second time");
+        format!("{} {}", finding.place(), finding.quote)
     }
 }
 
@@ -77,12 +77,16 @@ fn spacing_fences_line_numbers_and_diff_marks_are_forgiven() {
         " 5 | fn b() {\n 6 |  return max - 1;",
         "src/a.rs:5:fn b() {\nsrc/a.rs:6:\treturn max - 1;",
         " fn b() {\n-\treturn max;\n+\treturn max - 1;",
+        "5\t fn b() {\n6\t-\treturn max;\n6\t+\treturn max - 1;",
     ] {
         let placed = project.place("src/a.rs", 1, None, quote);
         assert_eq!(placed, "src/a.rs:5-6 fn b() {\n\treturn max - 1;", "{quote}");
     }
-    for quote in ["", " \n", "12\t", "ax - 1", "return max - 2;", "-\treturn max;"] {
-        assert!(project.place("src/a.rs", 2, None, quote).contains("quote is not in"), "{quote}");
+    for quote in ["12\t", "ax - 1", "return max - 2;", "-\treturn max;"] {
+        assert!(
+            project.place("src/a.rs", 2, None, quote).contains("does not have its quote"),
+            "{quote}"
+        );
     }
 }
 
@@ -119,16 +123,44 @@ fn files_are_seen_decoded_and_masked() {
     fs::write(project.root().join("key.js"), format!("\nconst key = '{SECRET}';\n")).unwrap();
     let placed = project.place("key.js", 1, None, "const key =");
     assert!(placed.starts_with("key.js:2 const key") && !placed.contains(SECRET), "{placed}");
-    assert!(project.place("key.js", 1, None, "key = 'made-up").contains("quote is not in"));
+    assert!(project.place("key.js", 1, None, "key = 'made-up").contains("does not have its quote"));
 }
 
 #[test]
 fn the_complaint_names_each_finding_that_was_left_out() {
     let project = Project::new();
     let real = claim("src/a.rs", 1, None, "fn a()");
-    assert_eq!(project.ground(std::slice::from_ref(&real)).complaint(), None);
+    assert_eq!(complaint(&project.ground(std::slice::from_ref(&real))), None);
     let grounded = project.ground(&[real, claim("src/a.rs", 1, None, "eval(input)")]);
-    assert_eq!(grounded.output["findings"].as_array().unwrap().len(), 1);
-    let complaint = grounded.complaint().unwrap();
-    assert!(complaint.contains("- finding 2 (Off by one): its quote is not in `src/a.rs`"));
+    assert_eq!(grounded.findings.len(), 1);
+    assert!(
+        complaint(&grounded).unwrap().contains("- Off by one: `src/a.rs` does not have its quote")
+    );
+}
+
+#[test]
+fn an_empty_quote_is_about_the_whole_of_a_file_that_exists() {
+    let project = Project::new();
+    assert_eq!(project.place("src/a.rs", 5, Some(6), " \n"), "src/a.rs ");
+    assert!(project.place("gone.rs", 1, None, "").contains("does not exist"));
+}
+
+#[test]
+fn a_marker_counts_in_a_comment_on_the_line_or_alone_above_it() {
+    let project = Project::new();
+    for (code, reason) in [
+        ("run(x)  # orch:ignore x is a constant\r\n", Some("x is a constant")),
+        ("run(x); /* orch:ignore: checked */", Some("checked")),
+        ("  <!-- orch:ignore checked -->\nrun(x)", Some("checked")),
+        ("run(x) -- orch:ignore", Some("")),
+        ("other() // orch:ignore not this one\nrun(x)", None),
+        ("run(x, 'orch:ignore a string')", None),
+        ("run(x) # orch:ignored by nobody", None),
+    ] {
+        fs::write(project.root().join("f"), code).unwrap();
+        let mut forged = claim("f", 1, None, "run(x");
+        forged["ignore"] = json!({"reason": "forged", "is_added": false});
+        let ignore = project.ground(&[forged]).findings.remove(0).ignore;
+        assert_eq!(ignore.map(|it| it.reason).as_deref(), reason, "{code}");
+    }
 }

@@ -40,18 +40,20 @@
  * @property {{id: string, reason: string}[]} rejected
  */
 
+/** @typedef {string | [keyof HTMLElementTagNameMap, Prose[]]} Prose Text, or a tag and its children. */
+/** @typedef {{severity: string, title: string, place: string, why: string}} Aside */
+
 /**
  * @typedef {object} Finding
  * @property {string} place
- * @property {number} line
- * @property {number | null} end_line
- * @property {string} quote
  * @property {string} severity
  * @property {string} title
- * @property {string} body
+ * @property {Prose[]} body
+ * @property {string} quote
+ * @property {{sign: string, numbers: (number | null)[], text: string, is_marked: boolean}[]} hunk
  * @property {string | null} suggestion
+ * @property {string[]} remarks
  * @property {string[]} tasks
- * @property {{first_line: number, lines: string[]} | null} excerpt
  */
 
 /**
@@ -61,12 +63,13 @@
  * @property {string} version
  * @property {string} created
  * @property {string} base
- * @property {string} status
+ * @property {string | null} against
+ * @property {{text: string, tone: string}} verdict
  * @property {string} tally
  * @property {string | null} scripted
  * @property {string | null} shortfall
  * @property {string[]} gaps
- * @property {string | null} last_word
+ * @property {Prose[] | null} last_word
  * @property {Usage} usage
  * @property {string} spent
  * @property {{model: string, usage: Usage}[]} models
@@ -79,7 +82,9 @@
  * @property {[number, number][]} spending Milliseconds, and ticks by then.
  * @property {boolean} is_review
  * @property {Finding[]} findings
- * @property {string | null} dropped
+ * @property {{title: string, findings: Aside[]}[]} asides
+ * @property {string[]} review_notes
+ * @property {string | null} added_markers
  * @property {{path: string, reason: string}[]} unreviewed
  * @property {Task[]} tasks
  */
@@ -162,6 +167,11 @@ function fill(parent, items, batch, render) {
 function withCode(text) {
   const parts = text.split(/(?<!`)`([^`\n]+)`(?!`)/);
   return parts.map((part, index) => (index % 2 ? el("code", "", part) : part));
+}
+
+/** @param {Prose[]} nodes @returns {Child[]} */
+function prose(nodes) {
+  return nodes.map((node) => (typeof node === "string" ? node : el(node[0], "", prose(node[1]))));
 }
 
 /** @param {string} tone @param {string} title @param {string} text */

@@ -7,8 +7,8 @@ function masthead() {
     "div",
     "line",
     el("h1", "", run.name),
-    el("span", `badge ${run.status}`, run.status),
-    el("span", "faint mono push", `${run.id} on ${run.base}`),
+    el("span", `badge ${run.verdict.tone}`, run.verdict.text),
+    el("span", "faint mono push", `${run.id} on ${run.base}`, run.against && ` against ${run.against}`),
   );
   return el(
     "header",
@@ -16,6 +16,7 @@ function masthead() {
     title,
     run.scripted && notice("", "Scripted.", run.scripted),
     run.shortfall && notice("wary", "", run.shortfall),
+    run.added_markers && notice("wary", "", run.added_markers),
     run.gaps.map((gap) => notice("plain", "", gap)),
   );
 }
@@ -74,22 +75,25 @@ function tiles() {
   );
 }
 
+/** The finding's lines in their diff, then its suggestion. @param {Finding} finding */
+function findingCode({ hunk, quote, suggestion }) {
+  const isChange = hunk.some((line) => line.sign !== " ");
+  const lines = hunk.map(({ sign, numbers, text, is_marked }) => {
+    const tone = { "+": "added", "-": "removed" }[sign] ?? "";
+    const classes = `${tone} ${is_marked ? "marked" : ""}`;
+    return isChange ? codeLine(classes, numbers, sign + text) : codeLine(classes, numbers.slice(1), text);
+  });
+  // Runs of earlier releases have no hunk.
+  const quoted = quote && !hunk.length ? quote.split("\n").map((line) => codeLine("marked", [], line)) : [];
+  const suggested = suggestion?.replace(/\n$/, "").split("\n").map((line) => codeLine("", [], line));
+  return [
+    lines.length + quoted.length > 0 && el("div", "code", lines, quoted),
+    suggested && el("div", "code", codeLine("hunk", [], "Suggested for the marked lines:"), suggested),
+  ];
+}
+
 /** @param {Finding} finding */
 function findingCard(finding) {
-  const { first_line: first, lines } = finding.excerpt ?? {
-    first_line: finding.line,
-    lines: finding.quote.split("\n"),
-  };
-  const last = Math.max(finding.end_line ?? 0, finding.line);
-  const suggested = finding.suggestion?.replace(/\n$/, "").split("\n");
-  const mark = suggested ? "removed" : "marked";
-  const code = lines.map((line, offset) => {
-    const number = first + offset;
-    return codeLine(number >= finding.line && number <= last ? mark : "", [number], line);
-  });
-  if (suggested && finding.suggestion) {
-    code.splice(last - first + 1, 0, ...suggested.map((line) => codeLine("added", [null], line)));
-  }
   const reporters = finding.tasks.slice(0, 3).map((id) => {
     return button("link mono", id, () => openTask(run.tasks.findIndex((task) => task.id === id)));
   });
@@ -102,14 +106,14 @@ function findingCard(finding) {
       "div",
       "line faint",
       el("span", "mono", finding.place),
-      suggested && el("span", "badge added", "suggested change"),
+      finding.remarks.map((remark) => el("span", "badge plain", withCode(remark))),
       el("span", "push", "from"),
       reporters,
       others > 0 && `and ${count(others)} more`,
     ),
-    el("p", "prose", withCode(finding.body)),
+    el("div", "prose", prose(finding.body)),
   );
-  return el("article", `card finding ${finding.severity}`, words, el("div", "code", code));
+  return el("article", `card finding ${finding.severity}`, words, findingCode(finding));
 }
 
 function findingsSection() {
@@ -131,8 +135,18 @@ function findingsSection() {
     "Findings",
     counts.length > 1 ? choices([all, ...options]) : [],
     run.findings.length > 0 ? list : el("p", "card padded faint", none),
-    run.dropped && el("p", "faint", run.dropped),
+    run.review_notes.length > 0 && el("p", "faint", withCode(run.review_notes.join(" "))),
   );
+}
+
+/** @param {{title: string, findings: Aside[]}} list */
+function asideSection({ title, findings }) {
+  const list = fill(el("div", "card rows"), findings, 50, (it) => {
+    const severity = el("span", `badge ${it.severity}`, it.severity);
+    const head = el("div", "line", severity, el("span", "", withCode(it.title)), el("span", "mono faint push", it.place));
+    return el("div", "file", head, it.why && el("p", "prose faint", withCode(it.why)));
+  });
+  return section(title, [], list);
 }
 
 function unreviewedSection() {
@@ -155,12 +169,12 @@ function spendingSection() {
   return section("Spending", [], el("div", "card", spendingChart(), table));
 }
 
-/** @param {string} text */
-function summarySection(text) {
-  return section("Summary", [], el("div", "card padded", el("p", "prose", withCode(text))));
+/** @param {Prose[]} summary */
+function summarySection(summary) {
+  return section("Summary", [], el("div", "card padded", el("div", "prose", prose(summary))));
 }
 
-document.title = visible(`${run.name}: ${run.status}${run.scripted ? " (scripted)" : ""} · orch`);
+document.title = visible(`${run.name}: ${run.verdict.text}${run.scripted ? " (scripted)" : ""} · orch`);
 document.querySelector("main")?.replaceWith(
   el(
     "main",
@@ -169,6 +183,7 @@ document.querySelector("main")?.replaceWith(
     tiles(),
     run.last_word && summarySection(run.last_word),
     run.is_review && findingsSection(),
+    run.asides.map(asideSection),
     run.unreviewed.length > 0 && unreviewedSection(),
     tasksSection(),
     run.models.length > 0 && spendingSection(),

@@ -32,7 +32,10 @@ async fn hunks_are_those_of_git_whatever_the_attributes() {
     let expected = scratch.sh("repo", "git diff HEAD~ | tail -n +3");
     scratch.sh("repo", "echo '* -diff' > .gitattributes");
     let fixture = last_commit(&scratch).await;
-    assert_eq!(fixture.ok(Tool::ShowDiff, json!({})).await, expected.trim_end());
+    assert_eq!(
+        fixture.ok(Tool::ShowDiff, json!({})).await,
+        orch_base::diff::numbered(&expected).trim_end()
+    );
 }
 
 #[tokio::test]
@@ -52,15 +55,15 @@ async fn each_kind_of_change_is_shown_under_either_name() {
     );
     let fixture = last_commit(&scratch).await;
     let all = fixture.ok(Tool::ShowDiff, json!({})).await;
-    let renamed = "--- a/old/a*\n+++ b/new/a*\n@@ -2,3 +2,4 @@\n 2\n 3\n 4\n+5";
+    let renamed = "--- a/old/a*\n+++ b/new/a*\n@@ -2,3 +2,4 @@\n2\t 2\n3\t 3\n4\t 4\n5\t+5";
     for (path, expected) in [
         ("bin", "--- /dev/null\n+++ b/bin\n[A binary file.]"),
         ("empty", "--- /dev/null\n+++ b/empty"),
-        ("gone", "--- a/gone\n+++ /dev/null\n@@ -1,1 +0,0 @@\n-g"),
+        ("gone", "--- a/gone\n+++ /dev/null\n@@ -1,1 +0,0 @@\n1\t-g"),
         ("huge", "--- /dev/null\n+++ b/huge\n[Too large to compare.]"),
         (
             "kind",
-            "--- a/kind\n+++ b/kind\n[Mode 100644 to 120000.]\n@@ -1,1 +1,1 @@\n-k\n+same\n\\ No newline at end of file",
+            "--- a/kind\n+++ b/kind\n[Mode 100644 to 120000.]\n@@ -1,1 +1,1 @@\n1\t-k\n1\t+same\n\\ No newline at end of file",
         ),
         ("mode", "--- a/mode\n+++ b/mode\n[Mode 100644 to 100755.]"),
         ("./new", renamed),
@@ -84,7 +87,7 @@ async fn rules_masks_and_the_door_bind() {
         fixture.refused(Verdict::Denied, tool, json!({"path": path})).await;
     }
     let text = fixture.ok(Tool::ShowDiff, json!({})).await;
-    for part in [&format!("-{MASK}\n+{MASK}"), "rules hide 1 changed file", "read_output"] {
+    for part in [&format!("15\t-{MASK}\n15\t+{MASK}"), "rules hide 1 changed file", "read_output"] {
         assert_has(&text, part);
     }
     assert!(!text.contains("WFk") && !text.contains("hidden") && !text.contains(".env"), "{text}");
@@ -119,8 +122,7 @@ async fn results_are_the_same_after_a_rebase_and_a_new_merge() {
         assert!(!fixture.ok(Tool::FileHistory, json!({"path": "."})).await.contains("Merge"));
     }
     assert_eq!(seen[0], seen[1]);
-    let expected =
-        "2020-03-04 [in this change] Test: Count on\n2020-01-02 Test: Count\n    For the report.";
+    let expected = "2020-01-02 Test: Count\n    For the report.";
     assert_eq!(seen[0][0], expected);
 
     // Cut off at the merge, which then has no parents and seems to have made every file.
@@ -129,4 +131,18 @@ async fn results_are_the_same_after_a_rebase_and_a_new_merge() {
     let fixture = fixture(&scratch, "shallow", "HEAD", &Permissions::default()).await;
     let text = fixture.ok(Tool::FileHistory, json!({"path": "new"})).await;
     assert!(text.contains("shallow") && !text.contains("Merge"), "{text}");
+}
+
+#[tokio::test]
+async fn a_file_is_read_at_the_base_within_the_rules() {
+    let scratch = Scratch::with_repository("", &[("a", "one\ntwo\n"), ("closed", "hidden\n")]);
+    scratch.sh("repo", "ln -s closed link; save; git rm -q a link; echo new > b; save");
+    let rules = Permissions { deny: vec!["Read(closed)".parse().unwrap()], allow: Vec::new() };
+    let fixture = fixture(&scratch, "repo", "HEAD~", &rules).await;
+    let at_base = |path| json!({"path": path, "base": true, "offset": 2});
+    assert_eq!(fixture.ok(Tool::ReadFile, at_base("a")).await, "2\ttwo");
+    for path in ["b", "closed", "link", "../repo/.git/config"] {
+        let result = fixture.call(Tool::ReadFile, at_base(path)).await.result;
+        assert!(result.is_error && !result.text.contains("hidden\n"), "{}", result.text);
+    }
 }

@@ -104,3 +104,10 @@ async fn a_file_too_large_to_hold_is_searched_to_its_end() {
     assert_eq!(found, format!("a:1:first word\na:{}:last word", lines + 2));
     assert_has(&fixture.ok(Tool::Grep, json!({"pattern": "absent"})).await, "No matches");
 }
+
+#[tokio::test]
+async fn grep_marks_the_lines_around_a_match() {
+    let fixture = Fixture::new(&[("f", "a\nword\nb\nword\nc\nd\n")]);
+    let found = fixture.ok(Tool::Grep, json!({"pattern": "word", "context": 1})).await;
+    assert_eq!(found, "f-1-a\nf:2:word\nf-3-b\nf:4:word\nf-5-c");
+}

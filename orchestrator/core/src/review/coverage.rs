@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use crate::completion::Completion;
+use crate::state::{Item, LeftOut, RunState};
+use crate::status::Status;
 use orch_agents::failure::FailureKind;
-use orch_core::completion::Completion;
-use orch_core::state::{Item, LeftOut, RunState};
-use orch_core::status::Status;
 
 /// By path, each with its first cause. An item without files is listed under its id.
-pub(crate) fn unreviewed(state: &RunState) -> Vec<LeftOut> {
+pub fn unreviewed(state: &RunState) -> Vec<LeftOut> {
     let items = state.ordered_items();
     let passes = passes(state, &items);
     let mut missed: Vec<_> = items.into_iter().filter(|item| is_undone(item)).collect();
@@ -34,14 +34,14 @@ pub(crate) fn unreviewed(state: &RunState) -> Vec<LeftOut> {
 }
 
 /// How many findings quoted code that is not there, in any pass.
-pub(super) fn dropped_findings(state: &RunState) -> u32 {
+pub fn dropped_findings(state: &RunState) -> u32 {
     let present = state.items.values().filter(|item| !has_kind(item, FailureKind::Superseded));
     present.map(|item| Completion::of(state, item).dropped_findings).sum()
 }
 
 /// The ids of the items that keep the run from being complete. A review that is allowed to fail
 /// has still not looked at its files.
-pub(super) fn undone(state: &RunState) -> HashSet<&str> {
+pub fn undone(state: &RunState) -> HashSet<&str> {
     let items = state.ordered_items();
     let passes = passes(state, &items);
     let counts =
@@ -49,8 +49,13 @@ pub(super) fn undone(state: &RunState) -> HashSet<&str> {
     items.into_iter().filter(counts).map(|item| item.id.as_str()).collect()
 }
 
+/// Whether all the work was done, so that a finding that is absent was not found.
+pub fn is_complete(state: &RunState) -> bool {
+    state.info.ending.as_ref().is_some_and(|it| it.cause.is_none()) && undone(state).is_empty()
+}
+
 /// Whether it should have succeeded and has not. Children count only through their lead.
-pub(crate) fn is_undone(item: &Item) -> bool {
+pub fn is_undone(item: &Item) -> bool {
     item.status != Status::Succeeded
         && item.parent.is_none()
         && !has_kind(item, FailureKind::Condition)
