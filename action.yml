@@ -14,6 +14,12 @@ inputs:
     description: The agent program, such as claude-code or codex. An earlier step must install it.
   budget-usd:
     description: The cap for the run, in US dollars.
+  nightly-usd:
+    description: The most that this job may spend of that cap, in US dollars.
+  campaign:
+    description: >-
+      A name under which the run is kept. A later job with the same name moves it onto its own commit
+      and goes on. Only a job that was not scheduled can begin one.
   fail-on:
     description: Fail on a finding this severe or worse (low, medium, high or critical).
   max-tier:
@@ -21,7 +27,7 @@ inputs:
   config-from:
     description: Read the workflow, agents, rules and skills from this trusted commit.
   args:
-    description: More arguments for `orch run`, one a line, such as --sample=5.
+    description: More arguments for `orch run`, one a line, such as --sample=5. Only a campaign's first job gets them.
   working-directory:
     description: The checkout to work on.
     default: .
@@ -73,7 +79,7 @@ outputs:
     description: true if the replies came from a script, not a model.
     value: ${{ steps.run.outputs.scripted }}
   reports:
-    description: The folder with report.html, summary.md, orch.sarif and junit.xml.
+    description: The folder with report.html, summary.md, orch.sarif and junit.xml, and in a campaign run.tar.
     value: ${{ steps.prepare.outputs.reports }}
 
 # Values reach the scripts through `env` only, so none can become code.
@@ -86,6 +92,7 @@ runs:
       run: exec "$GITHUB_ACTION_PATH/action/prepare.sh"
       env:
         INPUT_WORKFLOW: ${{ inputs.workflow }}
+        INPUT_CAMPAIGN: ${{ inputs.campaign }}
         MATRIX: ${{ toJSON(matrix) }}
         INPUT_CACHE: ${{ inputs.cache }}
         INPUT_PUBLISH: ${{ inputs.publish }}
@@ -144,6 +151,26 @@ runs:
         PULL_REQUEST: ${{ github.event.pull_request.number }}
         GITHUB_TOKEN: ${{ inputs.token }}
 
+    - name: Restore the campaign
+      if: inputs.campaign != ''
+      uses: actions/cache/restore@v6
+      with:
+        path: ${{ steps.prepare.outputs.campaign }}
+        key: ${{ steps.prepare.outputs.campaign-key }}
+        restore-keys: ${{ steps.prepare.outputs.campaign-prefix }}
+
+    - id: earlier
+      name: Import the campaign's run, and read its reviewers' comments
+      if: inputs.campaign != ''
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      run: exec "$GITHUB_ACTION_PATH/action/import.sh"
+      env:
+        CAMPAIGN: ${{ steps.prepare.outputs.campaign }}
+        INPUT_PUBLISH: ${{ inputs.publish }}
+        INPUT_PUBLISH_ARGS: ${{ inputs.publish-args }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+
     - id: run
       name: Run orch
       shell: bash
@@ -159,6 +186,9 @@ runs:
         INPUT_MAX_TIER: ${{ inputs.max-tier }}
         INPUT_CONFIG_FROM: ${{ inputs.config-from }}
         INPUT_ARGS: ${{ inputs.args }}
+        INPUT_NIGHTLY_USD: ${{ inputs.nightly-usd }}
+        EARLIER_RUN: ${{ steps.earlier.outputs.run-id }}
+        NOTES: ${{ steps.earlier.outputs.notes }}
         THREADS: ${{ steps.threads.outputs.file }}
         REPORTS: ${{ steps.prepare.outputs.reports }}
 
@@ -171,6 +201,25 @@ runs:
       with:
         path: ${{ steps.prepare.outputs.results }}
         key: ${{ steps.prepare.outputs.results-key }}
+
+    - id: export
+      name: Export the campaign's run
+      if: always() && inputs.campaign != '' && steps.earlier.outputs.is-ready == 'true'
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      run: exec "$GITHUB_ACTION_PATH/action/export.sh"
+      env:
+        EARLIER_RUN: ${{ steps.earlier.outputs.run-id }}
+        RUN_ID: ${{ steps.run.outputs.run-id }}
+        CAMPAIGN: ${{ steps.prepare.outputs.campaign }}
+        REPORTS: ${{ steps.prepare.outputs.reports }}
+
+    - name: Save the campaign
+      if: always() && steps.export.outputs.exported == 'true'
+      uses: actions/cache/save@v6
+      with:
+        path: ${{ steps.prepare.outputs.campaign }}
+        key: ${{ steps.prepare.outputs.campaign-key }}
 
     - name: Publish
       if: >-

@@ -29,3 +29,16 @@ add() {
         [[ -z $line ]] || arguments+=("$1$line")
     done <<<"$2"
 }
+
+# Sets the array `flags` to those of `publish-args` that say where the forge is, or that $1 names.
+where_to_read() {
+    local argument takes_value=false
+    arguments=() flags=()
+    add "" "$INPUT_PUBLISH_ARGS"
+    for argument in ${arguments[@]+"${arguments[@]}"}; do
+        if $takes_value || [[ $argument =~ ^--(${1}forge|api-url|repo|max-wait)(=|$) ]]; then
+            flags+=("$argument")
+            if $takes_value || [[ $argument == *=* ]]; then takes_value=false; else takes_value=true; fi
+        fi
+    done
+}

@@ -55,9 +55,16 @@ output results "$state/cache"
 output results-prefix "$prefix"
 output results-key "$prefix$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT-$RANDOM"
 
+prefix=orch-campaign-$(echo "$INPUT_CAMPAIGN" | sha256)-
+mkdir -p "$home/campaign"
+output campaign "$home/campaign"
+output campaign-prefix "$prefix"
+output campaign-key "$prefix$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT-$RANDOM"
+
 # These may work on a fork's code, yet save where every branch restores from.
 case $GITHUB_EVENT_NAME in
 pull_request_target | workflow_run | issue_comment)
+    [[ -z $INPUT_CAMPAIGN ]] || fail "A campaign cannot be kept on $GITHUB_EVENT_NAME; use schedule and workflow_dispatch."
     echo "Nothing is saved to the cache on $GITHUB_EVENT_NAME."
     ;;
 *) output may-save true ;;

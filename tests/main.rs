@@ -9,6 +9,7 @@ mod breakers;
 mod budget;
 mod cache;
 mod caching;
+mod campaign;
 mod cancellation;
 mod chaos;
 mod commands;

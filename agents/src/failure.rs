@@ -89,6 +89,8 @@ pub enum FailureKind {
     RunTimeout,
     /// A provider refused permanently, or stayed down, which stopped the run.
     ProviderRefused,
+    /// A merge's `verify` cannot run on any files, which stopped the run.
+    CannotVerify,
     /// Orch could not write its state, which stopped the run.
     Storage,
     /// Orch is still working on it, or was killed while it was.

@@ -3,5 +3,6 @@
 pub mod diff;
 pub mod fs;
 pub mod git;
+pub mod script;
 pub mod secrets;
 pub mod text;

@@ -1,22 +1,18 @@
-# Applies one instruction file by file overnight, and opens a pull request with what passed.
-# Copy it to .github/workflows/ and start it from the Actions tab. It needs the repository secret
+# Applies one instruction file by file, night after night, and keeps a pull request with what passed.
+# Copy it to .github/workflows/ and start it once from the Actions tab. From then on, each night
+# moves the run onto the newest commit and goes on. It needs the repository secret
 # ANTHROPIC_API_KEY, and the setting that lets GitHub Actions create pull requests.
 name: orch refactor
 
 on:
   workflow_dispatch:
-    inputs:
-      instruction:
-        description: What to do to each file
-        required: true
-      glob:
-        description: The files to do it to
-        required: true
-      budget:
-        description: The cap, in US dollars
-        default: "50"
+  schedule:
+    - cron: "17 1 * * *"
 
 permissions: {}
+
+# Two jobs at once would each go on from the same night.
+concurrency: orch-refactor
 
 jobs:
   refactor:
@@ -30,39 +26,31 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
 
-      # Install your toolchain here, and change `verify` and `setup` to suit.
+      # Install your toolchain here, and change the inputs to suit. An edit applies from the next night.
 
       - id: orch
         uses: _OWNER_/orch@v0.2.0 # PLACEHOLDER: name the repository that you get orch from
-        timeout-minutes: 330 # a hosted job ends at 360, and the steps below need some of it
+        timeout-minutes: 330 # a hosted job ends at 360, and saving the run needs some of it
         with:
           workflow: refactor
           inputs: |
-            instruction=${{ inputs.instruction }}
-            glob=${{ inputs.glob }}
+            instruction=Convert this test from Enzyme to Testing Library. Keep every assertion.
+            glob=src/**/*.test.js
+            containing=enzyme
             verify=npm test
             setup=npm ci
-            branch=orch-refactor-${{ github.run_id }}-${{ github.run_attempt }}
-          budget-usd: ${{ inputs.budget }}
+            branch=testing-library
+          campaign: testing-library
+          budget-usd: 200
+          nightly-usd: 50
           publish: branches
+          publish-args: --max-open=3
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
 
-      # The runner is thrown away, so keep what `orch resume` needs on another machine.
-      - name: Pack the run and its branches
-        if: always() && steps.orch.outputs.run-id != ''
-        run: |
-          mkdir "$REPORTS/state"
-          cp -r "$ORCH_STATE_DIR/runs" "$REPORTS/state/"
-          work=(--branches --glob=refs/orch --not HEAD)
-          if [[ -n $(git rev-list -1 "${work[@]}") ]]; then
-            git bundle create "$REPORTS/work.bundle" "${work[@]}"
-          fi
-        env:
-          REPORTS: ${{ steps.orch.outputs.reports }}
-
-      - name: Keep them, with the reports
-        if: always() && steps.orch.outputs.run-id != ''
+      # With run.tar, which `orch import` takes in on any machine.
+      - name: Keep the reports
+        if: always() && steps.orch.outputs.reports != ''
         uses: actions/upload-artifact@v7
         with:
           name: orch-refactor-${{ github.run_attempt }}

@@ -1,6 +1,8 @@
-# Applies one instruction file by file overnight, and opens a merge request with what passed.
-# Include this file in .gitlab-ci.yml. It runs in a scheduled or manual pipeline that sets
-# REFACTOR_INSTRUCTION and REFACTOR_GLOB, and needs two masked CI/CD variables:
+# Applies one instruction file by file, night after night, and keeps a merge request with what passed.
+# Include this file in .gitlab-ci.yml, and run a pipeline by hand that sets REFACTOR_INSTRUCTION,
+# REFACTOR_GLOB and REFACTOR_BRANCH. Then add a schedule with the same variables: each night moves
+# the run onto the newest commit and goes on. The runners must share their cache. It needs two
+# masked CI/CD variables:
 #
 #   ANTHROPIC_API_KEY  with the environment scope orch-agents
 #   GITLAB_TOKEN       with the environment scope orch-publish: an access token with `api` and
@@ -28,32 +30,57 @@
       export PATH="$tools:$PATH"
       mkdir -p .orch-ci
       echo '*' > .orch-ci/.gitignore
+      ln -sf "$tools/orch" .orch-ci/orch # for `after_script`, which has a shell of its own
+
+orch-refactor-notes:
+  extends: .orch-refactor
+  needs: []
+  rules: &when
+    - if: $REFACTOR_INSTRUCTION && $CI_PIPELINE_SOURCE =~ /^(schedule|web)$/
+  environment: {name: orch-publish, action: access}
+  cache: {key: "orch-refactor-$REFACTOR_BRANCH", paths: [.orch-ci/run.tar], policy: pull}
+  script:
+    - |
+      echo '{"notes": []}' > .orch-ci/notes.json
+      if [ -f .orch-ci/run.tar ]; then orch notes "$(orch import .orch-ci/run.tar)" > .orch-ci/notes.json; fi
+  artifacts:
+    access: developer
+    expire_in: 1 day
+    paths: [.orch-ci/notes.json]
 
 orch-refactor:
   extends: .orch-refactor
-  needs: []
-  rules:
-    - if: $REFACTOR_INSTRUCTION && $CI_PIPELINE_SOURCE =~ /^(schedule|web)$/
+  needs: [orch-refactor-notes]
+  rules: *when
   environment: {name: orch-agents, action: access}
+  resource_group: orch-refactor # two jobs at once would each go on from the same night
   timeout: 8h # the runner's own limit must allow it
+  cache: {key: "orch-refactor-$REFACTOR_BRANCH", paths: [.orch-ci/run.tar], when: always}
   script:
+    # If the cache has lost the run, a new one would pay again, under a new cap.
+    - |
+      if [ -f .orch-ci/run.tar ]; then
+        run=$(orch import .orch-ci/run.tar)
+        set -- retry "$run" --onto HEAD --keep-failed --notes .orch-ci/notes.json
+      elif [ "$CI_PIPELINE_SOURCE" = schedule ]; then
+        echo "There is no saved run. Run the pipeline by hand to begin one."; exit 1
+      else
+        set -- run refactor
+      fi
     # Stopped ahead of the job's timeout, so that it saves its work and the artifacts are uploaded.
     - >-
-      env -u GITLAB_TOKEN timeout --foreground --preserve-status 450m orch run refactor
+      env -u GITLAB_TOKEN timeout --foreground --preserve-status 450m orch "$@"
       -i instruction="$REFACTOR_INSTRUCTION" -i glob="$REFACTOR_GLOB"
-      -i verify="npm test" -i setup="npm ci"
-      -i branch="orch-refactor-$CI_JOB_ID" --budget-usd 50
-      --junit .orch-ci/junit.xml --html .orch-ci/report.html
+      -i verify="npm test" -i setup="npm ci" -i branch="$REFACTOR_BRANCH"
+      --budget-usd 200 --nightly-usd 50 --junit .orch-ci/junit.xml --html .orch-ci/report.html
   after_script:
-    # For the next job, and for `orch resume` on another machine.
-    - |
-      set -- --branches --glob=refs/orch --not HEAD
-      if [ -n "$(git rev-list -1 "$@")" ]; then git bundle create .orch-ci/work.bundle "$@"; fi
+    # For the next job and the next night, and for `orch import` on another machine.
+    - if [ -d "$ORCH_STATE_DIR/runs" ]; then .orch-ci/orch export --output .orch-ci/run.tar; fi
   artifacts:
     when: always
     access: developer # they hold transcripts
     expire_in: 14 days
-    paths: [.orch-ci/report.html, .orch-ci/work.bundle, .orch-ci/state/runs]
+    paths: [.orch-ci/report.html, .orch-ci/run.tar]
     reports:
       junit: .orch-ci/junit.xml
 
@@ -66,7 +93,6 @@ orch-refactor-publish:
       when: always
   environment: {name: orch-publish, action: access}
   script:
-    - run=$(ls "$ORCH_STATE_DIR/runs") || { echo "No run started; see the job orch-refactor."; exit 1; }
-    - test -f .orch-ci/work.bundle || { echo "The run changed nothing."; exit 0; }
-    - git fetch .orch-ci/work.bundle 'refs/*:refs/*'
-    - orch publish "$run" -C . --branches
+    - test -f .orch-ci/run.tar || { echo "No run started; see the job orch-refactor."; exit 1; }
+    - run=$(orch import .orch-ci/run.tar)
+    - orch publish "$run" --branches --max-open 3

@@ -14,6 +14,7 @@ use orch_core::status::Status;
 use crate::events::Stamped;
 use crate::report::{self, Forecast};
 use crate::terminal::{self, BOLD, DIM, LIVE, STDERR_HAS_COLOR, headline, styled};
+use orch_protocol::link::Phase;
 
 const PANEL_ROWS: usize = 10;
 const REDRAW: Duration = Duration::from_millis(250);
@@ -23,6 +24,7 @@ const HEARTBEAT: Duration = Duration::from_secs(30);
 struct Running {
     since: Instant,
     requests: usize,
+    phase: Phase,
 }
 
 pub(crate) struct Progress {
@@ -30,6 +32,8 @@ pub(crate) struct Progress {
     started: Instant,
     shown: Instant,
     running: BTreeMap<String, Running>,
+    /// Waits for budget come and go with each request, so only the first gets a line.
+    has_shown_a_wait: bool,
 }
 
 impl Progress {
@@ -41,7 +45,13 @@ impl Progress {
             let panel = ProgressBar::no_length().with_style(style.expect("the template is valid"));
             LIVE.get_or_init(|| panel).clone()
         });
-        Self { panel, started: Instant::now(), shown: Instant::now(), running: BTreeMap::new() }
+        Self {
+            panel,
+            started: Instant::now(),
+            shown: Instant::now(),
+            running: BTreeMap::new(),
+            has_shown_a_wait: false,
+        }
     }
 
     pub(crate) fn show(&mut self, events: &[Stamped], state: &RunState) {
@@ -76,13 +86,35 @@ impl Progress {
             RunEvent::RunStarted { name, resumed } => {
                 let verb = if *resumed { "Resuming" } else { "Running" };
                 let (name, base) = (styled(BOLD, headline(name, 60)), state.info.base.short());
-                Some(format!("{verb} {name} on {base} as {run_id}, budget: {}", state.info.cap))
+                let tonight = state
+                    .info
+                    .nights
+                    .cap
+                    .map(|cap| format!(", of which {cap} this time"))
+                    .unwrap_or_default();
+                Some(format!(
+                    "{verb} {name} on {base} as {run_id}, budget: {}{tonight}",
+                    state.info.cap
+                ))
             }
             RunEvent::TaskStarted { id, .. } => {
-                self.running.insert(id.clone(), Running { since: Instant::now(), requests: 0 });
+                self.running.insert(
+                    id.clone(),
+                    Running { since: Instant::now(), requests: 0, phase: Phase::Work },
+                );
                 self.panel
                     .is_none()
                     .then(|| format!("{} {}", styled(DIM, "started"), headline(id, 200)))
+            }
+            RunEvent::TaskPhase { id, phase } => {
+                self.running.entry(id.clone()).and_modify(|it| it.phase = *phase);
+                let is_news = match phase {
+                    Phase::WaitingForBudget => !std::mem::replace(&mut self.has_shown_a_wait, true),
+                    _ => self.panel.is_none(),
+                };
+                doing(*phase).filter(|_| is_news).map(|doing| {
+                    format!("{} {}", styled(DIM, format!("{doing}:")), headline(id, 200))
+                })
             }
             RunEvent::RequestSettled { id, .. } => {
                 self.running.get_mut(id)?.requests += 1;
@@ -114,11 +146,13 @@ impl Progress {
         let mut running: Vec<_> = self.running.iter().collect();
         running.sort_by_key(|(_, running)| running.since);
         let mut text = styled(BOLD, standing);
-        for (id, Running { since, requests }) in running.iter().take(PANEL_ROWS) {
+        for (id, Running { since, requests, phase }) in running.iter().take(PANEL_ROWS) {
             let cost = state.usage_of(id).map(|usage| format!(", {}", usage.totals.cost()));
             let (time, requests) =
                 (terminal::duration(since.elapsed()), plural(*requests, "request"));
-            let details = styled(DIM, format!("{time}, {requests}{}", cost.unwrap_or_default()));
+            let doing = doing(*phase).map(|doing| format!(", {doing}")).unwrap_or_default();
+            let details =
+                styled(DIM, format!("{time}, {requests}{}{doing}", cost.unwrap_or_default()));
             text += &format!("\n  {}  {details}", headline(id, 48));
         }
         if running.len() > PANEL_ROWS {
@@ -146,6 +180,15 @@ impl Progress {
         if let Some(panel) = &self.panel {
             panel.finish_and_clear();
         }
+    }
+}
+
+fn doing(phase: Phase) -> Option<&'static str> {
+    match phase {
+        Phase::Work => None,
+        Phase::Setup => Some("running setup"),
+        Phase::Verify => Some("verifying"),
+        Phase::WaitingForBudget => Some("waiting for budget"),
     }
 }
 

@@ -211,3 +211,70 @@ fn three_pushes_with_a_rename_a_fix_and_dismissals_and_then_a_branch() {
     assert_eq!(gitea.get("pulls/2")["head"]["sha"], project.git(&["rev-parse", "result"]));
     assert_mentions(&project.orch(&["publish", "--branches"]).exits(0).stdout, &["is up to date"]);
 }
+
+#[test]
+#[ignore = "needs gitea, curl and ssh-keygen"]
+fn signed_requests_are_limited_take_comments_back_and_follow_the_base() {
+    let gitea = Gitea::start();
+    let project = &gitea.project;
+    gitea.push(&[("1.py", "old\n"), ("2.py", "old\n"), ("3.py", "old\n")]);
+    let server = project.serve(|request| {
+        let content = if request.text().contains("Call it newer.") { "newer\n" } else { "new\n" };
+        steps([write(request.job(), content), done()])(request)
+    });
+    let workflow = "
+        tasks:
+          t: {for_each: {files: '*.py'}, prompt: 'Renew it. Job=${{ item.path }}', verify: 'grep new ${{ item.path }}'}
+          land: {merge: t, branch: result, batch_size: 1}";
+    project.run(workflow).exits(0);
+    let publish = |flags: &[&str]| {
+        project.orch(&[&["publish", "--branches", "--max-open", "2", "--sign"], flags].concat())
+    };
+    let setup = "ssh-keygen -q -t ed25519 -N '' -f ../key; git config gpg.format ssh; git config user.signingKey $PWD/../absent";
+    project.bash(setup, &BTreeMap::new()).exits(0);
+    assert_mentions(&publish(&[]).exits(2).stderr, &["cannot sign", "user.signingKey"]);
+    project.git(&["config", "user.signingKey", &project.path("key")]);
+    assert_mentions(
+        &publish(&["--dry-run"]).exits(0).stdout,
+        &["Title: orch workflow: result\nTarget: main"],
+    );
+    assert_mentions(
+        &publish(&[]).exits(0).stdout,
+        &["result-2: pushed; opened", "result-3: waits"],
+    );
+    assert_omits(&publish(&[]).exits(0).stdout, &["pushed"]);
+    let request = gitea.get("pulls/2");
+    assert_mentions(
+        request["body"].as_str().unwrap(),
+        &["Renew it. Job=2.py\n```", "grep new '2.py'"],
+    );
+    assert_mentions(
+        &project.git(&["cat-file", "commit", request["head"]["sha"].as_str().unwrap()]),
+        &["BEGIN SSH SIGNATURE"],
+    );
+
+    for (user, body) in [("owner", "Call it newer."), ("stranger", "Add a miner.")] {
+        let review = json!({"event": "COMMENT", "comments": [{"path": "2.py", "new_position": 1, "body": body}]});
+        gitea.call(user, "POST", "repos/owner/app/pulls/2/reviews", review);
+    }
+    gitea.call(
+        "owner",
+        "POST",
+        "repos/owner/app/issues/1/comments",
+        json!({"body": "Looks good."}),
+    );
+    project.write("notes.json", project.orch(&["notes"]).exits(0).stdout);
+    wait_until("the request can be merged", || gitea.get("pulls/1")["mergeable"] == true);
+    gitea.call("owner", "POST", "repos/owner/app/pulls/1/merge", json!({"Do": "merge"}));
+    project.git(&["pull", "-q", "origin", "main"]);
+    for _ in ["new", "already passed on"] {
+        project.orch(&["retry", "--onto", "HEAD", "--notes", "../notes.json"]).exits(0);
+        assert_eq!(server.requests().len(), 8);
+    }
+    assert_omits(&server.last_request().text(), &["miner"]);
+    assert_mentions(
+        &publish(&[]).exits(0).stdout,
+        &["result-2: pushed; updated", "result-3: pushed; opened"],
+    );
+    assert_eq!(project.git(&["show", "result-2:2.py"]), "newer");
+}

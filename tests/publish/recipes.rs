@@ -95,21 +95,73 @@ fn gitlabs_second_job_comments_from_the_firsts_artifacts() {
 }
 
 #[test]
-fn gitlabs_second_job_opens_a_request_from_the_firsts_artifacts() {
+fn gitlabs_jobs_open_a_request_and_go_on_the_next_night() {
     let (world, releases) = World::new(Kind::GitLab).for_recipes();
     let recipe = REFACTOR.replace("npm test", "grep refactored a.txt").replace("npm ci", "true");
-    let env = [
-        ("REFACTOR_INSTRUCTION", "Do it."),
-        ("REFACTOR_GLOB", "a.*"),
-        ("CI_JOB_ID", "7"),
-        ("GITLAB_TOKEN", TOKEN),
-    ];
-    let pipeline = Pipeline::new(&world.project, &releases, &recipe, &env);
-    let artifacts = &pipeline.recipe["orch-refactor"]["artifacts"]["paths"];
+    let pipeline = |source| {
+        let env = [
+            ("REFACTOR_INSTRUCTION", "Do it."),
+            ("REFACTOR_GLOB", "a.*"),
+            ("REFACTOR_BRANCH", "renewal"),
+            ("CI_PIPELINE_SOURCE", source),
+            ("GITLAB_TOKEN", TOKEN),
+        ];
+        Pipeline::new(&world.project, &releases, &recipe, &env)
+    };
+    let (by_hand, nightly) = (pipeline("web"), pipeline("schedule"));
+    let (job, notes) =
+        (&by_hand.recipe["orch-refactor"], json!([".orch-ci/notes.json", ".orch-ci/run.tar"]));
+    assert_mentions(
+        &nightly.job("orch-refactor", "early", None).exits(1).text(),
+        &["no saved run"],
+    );
 
-    pipeline.job("orch-refactor", "first", None).exits(0);
-    pipeline.job("orch-refactor-publish", "second", Some(("first", artifacts))).exits(0);
+    by_hand.job("orch-refactor", "first", None).exits(0);
+    by_hand
+        .job("orch-refactor-publish", "second", Some(("first", &job["artifacts"]["paths"])))
+        .exits(0);
+    world.assert_refactored_on("renewal");
 
-    world.assert_refactored_on("orch-refactor-7");
-    world.assert_the_run_lacked_the_token();
+    world.push(&[("later.txt", "")]);
+    nightly.job("orch-refactor-notes", "third", Some(("first", &job["cache"]["paths"]))).exits(0);
+    let said = nightly.job("orch-refactor", "fourth", Some(("third", &notes))).exits(0).text();
+    assert_mentions(&said, &["Moving the run", "on 3 requests"]);
+    nightly
+        .job("orch-refactor-publish", "fifth", Some(("fourth", &job["artifacts"]["paths"])))
+        .exits(0);
+    world.assert_refactored_on("renewal");
+    assert!(world.remote.ask(&["show", "renewal:later.txt"]).is_some());
+    assert!(
+        ["run", "retry"].iter().all(|call| calls(&world.project).contains(&(*call).to_owned())),
+        "they get no token"
+    );
+}
+
+#[test]
+fn the_action_goes_on_with_a_campaign_under_its_two_caps() {
+    let (world, releases) = World::new(Kind::GitHub).for_recipes();
+    let night = |event, nightly_usd| {
+        let inputs = [
+            ("workflow", "refactor"),
+            ("inputs", "instruction=Do it.\nglob=a.*\nverify=grep refactored a.txt"),
+            ("campaign", "renewal"),
+            ("budget-usd", "5"),
+            ("nightly-usd", nightly_usd),
+            ("publish", "branches"),
+        ];
+        Job::new(&world.project, &releases)
+            .with_env(&[("GITHUB_EVENT_NAME", event)])
+            .with_context("github.token", TOKEN)
+            .run(&inputs)
+    };
+    night("schedule", "1").exits(2);
+    night("workflow_dispatch", "0.0001").exits(3);
+    world.push(&[("later.txt", "")]);
+    night("schedule", "1").exits(0);
+    world.assert_refactored_on("orch-refactor");
+    assert_mentions(
+        &world.project.read("runner/summary"),
+        &["### Progress", "| 0 | 0 | 1 |", "| 1 | 0 | 0 |"],
+    );
+    assert!(calls(&world.project).contains(&"retry".to_owned()), "it gets no token");
 }

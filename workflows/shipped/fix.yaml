@@ -97,9 +97,6 @@ tasks:
       If the cause lies outside the repository, hand in `blocked` and explain.
       Begin your summary with a line fit for a commit's subject.
 
-      ${% if inputs.paths != ['**'] %}
-      You may change only: ${{ inputs.paths }}
-      ${% endif %}
       The command: ${{ inputs.command }}
       ${% if tasks.check.error.kind == 'timeout' %}
       It did not finish within ${{ inputs.timeout }}.

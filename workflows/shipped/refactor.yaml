@@ -6,6 +6,9 @@ inputs:
     description: What to do to each file.
   glob:
     description: The files to do it to.
+  containing:
+    default: ""
+    description: A regular expression. Only the files that match it are done.
   verify:
     description: A command that each file's change must pass. $FILE is the file.
   merge_verify:
@@ -25,6 +28,9 @@ inputs:
   branch:
     default: orch-refactor
     description: The branch for the result.
+  subject_prefix:
+    default: ""
+    description: "What each commit's subject begins with, such as `refactor: `."
   paths:
     type: list
     default: []
@@ -47,6 +53,7 @@ tasks:
   edit:
     for_each:
       files: ${{ inputs.glob }}
+      containing: ${{ inputs.containing }}
       exclude: ${{ inputs.exclude }}
     env:
       FILE: ${{ item.path }}
@@ -61,18 +68,14 @@ tasks:
 
       Change no behaviour that the instruction does not name, and do not reformat or tidy. If the file
       needs no change, make none and say so. Begin your summary with a line fit for a commit's subject.
-      Your result must pass: ${{ inputs.verify }}
-      ${% if inputs.paths %}
-      Besides your file you may change only: ${{ inputs.paths }}
-      ${% else %}
-      You may change no other file.
-      ${% endif %}
+      In commands, $FILE is your file.
 
       Your file: ${{ item.path }}
 
   land:
     merge: edit
     branch: ${{ inputs.branch }}
+    subject: ${{ inputs.subject_prefix }}${{ upstream.subject }}
     env:
       FILE: ""
     verify: bash -eo pipefail -c ${{ inputs.merge_verify or inputs.verify }}

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 
 use globset::GlobSet;
 use orch_agents::settings::GroupBy;
+use regex::{Regex, RegexBuilder};
 use serde_json::Value;
 
 use crate::diagnostic::Read;
@@ -45,6 +46,8 @@ pub struct Files {
     pub(crate) dependents: Option<Template>,
     pub(crate) group_by: Option<Template>,
     pub(crate) batch_size: Option<Template>,
+    pub(crate) containing: Option<Template>,
+    pub(crate) is_ordered: bool,
     pub(crate) is_for_agent: bool,
     pub(crate) span: Span,
 }
@@ -81,6 +84,11 @@ impl Files {
             group_by: group_by.or(packages.then_some(GroupBy::Package)),
             batch_size: option(&self.batch_size, scope, parse_count)?,
             dependents: option(&self.dependents, scope, boolean)?.unwrap_or(false),
+            containing: option(&self.containing, scope, expression)?.flatten(),
+            is_ordered: self.is_ordered,
+            may_be_empty: false,
+            is_sampled: false,
+            matching: None,
             packages,
             is_for_agent: self.is_for_agent,
             include: include.transpose()?,
@@ -90,10 +98,11 @@ impl Files {
     }
 
     /// Checks the options that depend only on inputs.
-    pub(crate) fn check_at_load(&self, scope: &Scope) -> [Read<()>; 4] {
+    pub(crate) fn check_at_load(&self, scope: &Scope) -> [Read<()>; 5] {
         let known = |option: &Option<Template>| option.clone().filter(|it| it.is_fixed(scope));
         [
             option(&known(&self.changed_since), scope, reference).map(drop),
+            option(&known(&self.containing), scope, expression).map(drop),
             option(&known(&self.dependents), scope, boolean).map(drop),
             option(&known(&self.group_by), scope, grouping).map(drop),
             option(&known(&self.batch_size), scope, parse_count::<NonZeroUsize>).map(drop),
@@ -116,6 +125,17 @@ fn reference(text: &str) -> Result<String, String> {
         }
         name => Ok(name.into()),
     }
+}
+
+/// An empty one keeps every file, so that it can come from an optional input.
+fn expression(text: &str) -> Result<Option<Regex>, String> {
+    let pattern = text.trim_end_matches(['\r', '\n']);
+    let built = (!pattern.is_empty())
+        .then(|| RegexBuilder::new(pattern).multi_line(true).crlf(true).build());
+    built.transpose().map_err(|error| {
+        let why = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+        format!("`{pattern}` is not a regular expression: {why}; put `\\` before a character such as `(` that is meant as text")
+    })
 }
 
 fn boolean(text: &str) -> Result<bool, String> {
@@ -216,6 +236,15 @@ pub struct FileQuery {
     pub batch_size: Option<NonZeroUsize>,
     pub packages: bool,
     pub dependents: bool,
+    pub containing: Option<Regex>,
+    /// The files that `containing` matches, once they have been read.
+    pub matching: Option<HashSet<String>>,
+    /// Whether each package waits for those that it depends on.
+    pub is_ordered: bool,
+    /// Whether a glob may match nothing, as after a migration has renamed the last of its files.
+    pub may_be_empty: bool,
+    /// Whether the sizes of the items are needed, for `--sample`.
+    pub is_sampled: bool,
     /// False for a command, which also gets the files and diffs that a model could not use.
     pub is_for_agent: bool,
     /// `None` takes every file.
@@ -227,7 +256,7 @@ pub struct FileQuery {
 impl FileQuery {
     /// The chosen paths, in the order of `tracked`. Each glob must match some file.
     pub fn select(&self, tracked: &[String]) -> Result<Vec<String>, RenderError> {
-        if let Some((patterns, set)) = &self.include {
+        if let Some((patterns, set)) = self.include.as_ref().filter(|_| !self.may_be_empty) {
             let used: HashSet<_> = tracked.iter().flat_map(|path| set.matches(path)).collect();
             if let Some(unused) = (0..patterns.len()).find(|index| !used.contains(index)) {
                 return Err(patterns[unused].matches_nothing().into());
@@ -236,9 +265,16 @@ impl FileQuery {
         Ok(tracked.iter().filter(|path| self.admits(path)).cloned().collect())
     }
 
-    /// Whether `files` takes the path and `exclude` leaves it in.
+    /// Whether `files` and `containing` take the path, and `exclude` leaves it in.
     pub fn admits(&self, path: &str) -> bool {
-        self.include.as_ref().is_none_or(|(_, set)| set.is_match(path)) && !self.excludes(path)
+        self.includes(path)
+            && !self.excludes(path)
+            && self.matching.as_ref().is_none_or(|it| it.contains(path))
+    }
+
+    /// Whether `files` takes the path.
+    pub fn includes(&self, path: &str) -> bool {
+        self.include.as_ref().is_none_or(|(_, set)| set.is_match(path))
     }
 
     /// Whether `exclude` names the path or a folder above it.

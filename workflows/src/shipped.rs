@@ -25,3 +25,8 @@ pub fn named(name: &str) -> Option<SourceFile> {
     let (name, text) = WORKFLOWS.into_iter().find(|(known, _)| *known == name)?;
     Some(SourceFile { path: format!("{name} (shipped)"), bytes: text.into() })
 }
+
+/// The name of the shipped workflow that `file` is a version of.
+pub fn name_of(file: &SourceFile) -> Option<&'static str> {
+    names().find(|name| named(name).is_some_and(|own| own.path == file.path))
+}

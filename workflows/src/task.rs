@@ -62,6 +62,7 @@ pub struct Task {
     pub(crate) fork: Option<Template>,
     pub(crate) merge: Vec<Values>,
     pub(crate) branch: Option<Setting<String>>,
+    pub(crate) subject: Option<Template>,
     pub(crate) condition: Option<Template>,
     pub(crate) from: Option<Template>,
     pub(crate) env: Vec<(String, Template)>,
@@ -157,6 +158,16 @@ impl Task {
 
     pub fn routed_models(&self) -> impl Iterator<Item = &Model> {
         self.routes.iter().map(|(_, model)| model)
+    }
+
+    /// Whether each of its items starts from the results of those that it depends on.
+    pub fn is_ordered(&self) -> bool {
+        matches!(&self.fan_out, Some(FanOut::Files(files)) if files.is_ordered)
+    }
+
+    /// A merge's `subject`, with the source as `item` and `upstream`.
+    pub fn subject(&self, scope: impl FnOnce() -> Scope) -> Result<Option<String>, RenderError> {
+        Ok(self.subject.as_ref().map(|subject| subject.text(&scope())).transpose()?)
     }
 
     pub fn reports_findings(&self) -> bool {

@@ -14,10 +14,12 @@ use orch_agents::permission::Permissions;
 use orch_agents::settings::{ContextSettings, McpServer, OutputSpec, Sandbox, Workspace};
 use orch_agents::tool::{Group as ToolGroup, Tier};
 use orch_base::git::CommitId;
+use orch_base::script::readable;
 use orch_base::secrets::Masker;
 use serde::{Deserialize, Serialize};
 
 use crate::merge::Group;
+use crate::revision::Revision;
 use crate::trace::Trace;
 use crate::transcript::{Entry, Part, Role};
 
@@ -43,6 +45,7 @@ pub struct Assignment {
     pub checks: Checks,
     pub workspace: Workspace,
     pub hooks: Arc<[Hook]>,
+    pub revision: Option<Box<Revision>>,
     /// What earlier invocations recorded for this session.
     pub history: Vec<Entry>,
 }
@@ -53,6 +56,8 @@ pub enum Work {
     Session(Box<SessionSpec>),
     Command(String),
     Merge(Box<MergeSpec>),
+    /// Runs `verify` on the start, and nothing else.
+    Baseline,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -78,6 +83,34 @@ pub struct Checks {
     pub paths: Vec<String>,
     /// Counts all tries, so it is at least 1.
     pub attempts: u32,
+}
+
+impl Checks {
+    /// Opens [`Self::brief`].
+    pub const HEADING: &str = "\n\nHow your result is checked:\n";
+
+    /// What an agent is told after its prompt. Empty if nothing is checked.
+    pub fn brief(&self) -> String {
+        let mut lines = Vec::new();
+        if !self.paths.is_empty() {
+            lines.push(format!("- You may change only these paths: {}", self.paths.join(", ")));
+        }
+        if self.protects_tests {
+            lines.push("- You may add tests, but not change, skip or delete existing ones.".into());
+        }
+        let command = |it: &String| {
+            format!("- This must pass: {}", readable(it).trim().replace('\n', "\n  "))
+        };
+        lines.extend(self.verify.iter().map(command));
+        if lines.is_empty() {
+            return String::new();
+        }
+        lines.push(match self.attempts {
+            1 => "You have one attempt.".into(),
+            count => format!("The task has {count} attempts in all."),
+        });
+        format!("{}{}", Self::HEADING, lines.join("\n"))
+    }
 }
 
 impl Default for Checks {
@@ -158,7 +191,7 @@ impl Work {
         match self {
             Self::Session(spec) => Some(spec),
             Self::Merge(merge) => merge.resolver.as_ref(),
-            Self::Command(_) => None,
+            Self::Command(_) | Self::Baseline => None,
         }
     }
 
@@ -180,7 +213,7 @@ impl Work {
     pub fn tier(&self) -> Tier {
         match self {
             Self::Session(spec) => spec.tier,
-            Self::Command(_) | Self::Merge(_) => Tier::All,
+            Self::Command(_) | Self::Merge(_) | Self::Baseline => Tier::All,
         }
     }
 }

@@ -7,5 +7,6 @@ pub mod frame;
 pub mod link;
 pub mod merge;
 pub mod outcome;
+pub mod revision;
 pub mod trace;
 pub mod transcript;

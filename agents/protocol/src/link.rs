@@ -43,6 +43,19 @@ pub struct Record {
     pub entries: Vec<Entry>,
     /// For the person who runs the workflow, such as a hook that failed.
     pub warnings: Vec<String>,
+    /// What the task does from now on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+}
+
+/// What an item's time goes to. The names are public.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Work,
+    Setup,
+    Verify,
+    WaitingForBudget,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -19,9 +19,27 @@ pub struct Source {
     pub start: CommitId,
     pub commit: CommitId,
     pub summary: Option<String>,
+    /// From the merge's `subject`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    /// Its commit before any revision, by which its conflicts are recognized.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<CommitId>,
+    /// If `start` combines other sources, their commits.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<CommitId>,
 }
 
 impl Source {
+    pub fn new(id: String, start: CommitId, commit: CommitId) -> Self {
+        Self { id, start, commit, summary: None, subject: None, origin: None, needs: Vec::new() }
+    }
+
+    /// The commits of the sources that it may build on.
+    pub fn builds_on(&self) -> impl Iterator<Item = &CommitId> {
+        [&self.start].into_iter().chain(&self.needs)
+    }
+
     /// The key in an id such as `convert[src/a.js]`, which in a fan-out over files is the file.
     pub fn key(&self) -> Option<&str> {
         self.id.split_once('[')?.1.strip_suffix(']')
@@ -56,6 +74,34 @@ pub struct Rejection {
 pub struct Flake {
     pub commit: CommitId,
     pub failure: String,
+}
+
+/// The trailer that names the item in each commit of a merge.
+pub const TRAILER: &str = "Orch-Item:";
+/// Opens the reason of an item that is rejected only because another is.
+pub const BUILDS_ON: &str = "it builds on";
+
+const SUBJECT_CHARS: usize = 72;
+
+/// The subject and the body of a commit, from its item's summary.
+pub fn split_summary<'a>(id: &str, summary: &'a str) -> (String, &'a str) {
+    let summary = summary.trim();
+    let (headline, rest) = summary.split_once('\n').unwrap_or((summary, ""));
+    let headline = headline.trim_start_matches(['#', ' ']).trim_end().trim_end_matches('.');
+    match headline.char_indices().nth(SUBJECT_CHARS) {
+        _ if headline.is_empty() => (format!("Apply {id}"), rest.trim()),
+        None => (headline.to_owned(), rest.trim()),
+        Some(_) => (shorten(headline), summary),
+    }
+}
+
+/// The first sentence if it fits a subject, else the words that do.
+fn shorten(line: &str) -> String {
+    let start: String = line.chars().take(SUBJECT_CHARS - "...".len()).collect();
+    match start.split_once(". ") {
+        Some((sentence, _)) if sentence.contains(' ') => sentence.to_owned(),
+        _ => format!("{}...", start.rsplit_once(' ').map_or(&*start, |(words, _)| words)),
+    }
 }
 
 /// The name of the merge's own steps in a transcript.

@@ -19,6 +19,9 @@ pub struct Conclusion {
     pub model: Option<ModelId>,
     /// Whether it came from the result cache.
     pub is_cached: bool,
+    /// Whether the base has taken in its change since.
+    #[serde(default)]
+    pub has_landed: bool,
 }
 
 /// Counted over the whole session, earlier invocations included.

@@ -7,45 +7,63 @@ use orch_protocol::assignment::Work;
 use orch_workflows::{Kind, Rendered};
 
 use crate::assignment;
+use crate::baseline::Baselines;
 use crate::breaker::Breakers;
 use crate::budget::Verdict;
 use crate::children::Children;
+use crate::event::RunEvent;
 use crate::requests::Requests;
 use crate::resolve::Queued;
 use crate::run::{Run, template_failure};
 use crate::scheduler::{Event, ItemKey};
-use crate::state::Session;
+use crate::state::{RunState, Session};
+use crate::status::Status;
+use orch_base::git::CommitId;
+use orch_protocol::link::Phase;
 
 /// The items that need to run and have not started.
 #[derive(Default)]
-pub(crate) struct Queue(HashMap<ItemKey, Box<Queued>>);
+pub(crate) struct Queue {
+    items: HashMap<ItemKey, Box<Queued>>,
+    /// The last item that was reported as waiting for budget.
+    held_back: Option<ItemKey>,
+}
 
 impl Queue {
     pub(crate) fn push(&mut self, run: &mut Run, key: ItemKey, queued: Box<Queued>) {
         run.notify(Event::Queued { item: key, was_begun: queued.continues });
-        self.0.insert(key, queued);
+        self.items.insert(key, queued);
     }
 
     pub(crate) fn remove(&mut self, key: ItemKey) {
-        self.0.remove(&key);
+        self.items.remove(&key);
     }
 
     pub(crate) fn start_items(
         &mut self,
         run: &mut Run,
         children: &mut Children,
+        baselines: &mut Baselines,
         breakers: &Breakers,
         is_short_of_money: bool,
     ) {
         while run.requests.halt().is_none() {
-            let startable = run.scheduler.startable().into_iter();
-            let judged = startable.filter(|key| !breakers.holds_back(run, *key)).find_map(|key| {
-                let verdict = judge(run, key, self.0.get(&key)?, is_short_of_money);
+            let mut startable = run.scheduler.startable();
+            startable.retain(|key| !breakers.holds_back(run, *key));
+            let judged = startable.iter().copied().find_map(|key| {
+                let verdict = judge(run, key, self.items.get(&key)?, is_short_of_money);
                 (verdict != Verdict::Wait).then_some((key, verdict))
             });
-            let Some((key, verdict)) = judged else { return };
-            let started = match (verdict, self.0.remove(&key)) {
-                (Verdict::Start, Some(queued)) => start(run, children, key, *queued),
+            let Some((key, verdict)) = judged else {
+                return self.report_wait(run, startable.first().copied());
+            };
+            let started = match (verdict, self.items.remove(&key)) {
+                (Verdict::Start, Some(queued)) => {
+                    if queued.candidate.is_some() {
+                        baselines.before_paying_for(run, key.task);
+                    }
+                    start(run, children, key, *queued)
+                }
                 _ => Err(Failure::new(
                     FailureKind::Budget,
                     "the run's budget was used up before its turn; resume with a larger one",
@@ -55,6 +73,13 @@ impl Queue {
                 Ok(()) => Event::Started(key),
                 Err(failure) => Event::Ended(key, Some(failure)),
             });
+        }
+    }
+
+    fn report_wait(&mut self, run: &mut Run, next: Option<ItemKey>) {
+        if let Some(key) = next.filter(|key| self.held_back.replace(*key) != Some(*key)) {
+            let id = run.item(key).id.clone();
+            run.journal.emit(RunEvent::TaskPhase { id, phase: Phase::WaitingForBudget });
         }
     }
 }
@@ -115,25 +140,47 @@ fn start(
 
 fn session_for(run: &mut Run, key: ItemKey, queued: &Queued, rendered: &Rendered) -> Session {
     let id = run.item(key).id.clone();
-    let state = run.journal.state();
+    let (state, inputs) = (run.journal.state(), &queued.inputs);
+    let model = rendered.model.as_ref().map(|model| model.id.clone());
     let session = match state.sessions.get(&id) {
+        Some(latest) if queued.continues && queued.revision.is_some() => {
+            Session { model, ..revised(state, latest, &inputs.start) }
+        }
         Some(latest) if queued.continues => latest.clone(),
         latest => {
-            let model = rendered.model.as_ref().map(|model| model.id.clone());
             // A retry has the same inputs, so earlier spending still counts against its budget.
             let retried = latest.filter(|_| state.items[&id].has_session);
             Session {
                 number: latest.map_or(1, |latest| latest.number + 1),
                 exempt: retried.map_or_else(|| state.taken_with_children(&id), |it| it.exempt),
                 merged: latest.and_then(|latest| latest.merged.clone()),
-                ..Session::first(&id, queued.start.clone(), model, &mut run.rng)
+                ..Session::first(&id, inputs.start.clone(), model, &mut run.rng)
             }
         }
     };
     Session {
-        fingerprint: queued.fingerprint.clone(),
-        stable_fingerprint: queued.stable_fingerprint.clone(),
+        fingerprint: inputs.fingerprint.clone(),
+        stable_fingerprint: inputs.stable_fingerprint.clone(),
+        basis: inputs.basis.clone(),
         verify: rendered.verify.clone(),
+        revision: queued.revision.clone().or(session.revision),
         ..session
     }
+}
+
+/// `latest` as it goes on from `start`. If it had come to an end, it has its own budget anew.
+fn revised(state: &RunState, latest: &Session, start: &CommitId) -> Session {
+    let mut session = Session { start: start.clone(), ..latest.clone() };
+    if let Some(status @ (Status::Succeeded | Status::Failed)) = latest.status() {
+        session.exempt = state.taken_with_children(&latest.item);
+        session.has_failed_before =
+            status == Status::Failed && (latest.start != *start || latest.has_failed_before);
+    }
+    if latest.merged.is_none() {
+        session.origin = session.origin.or_else(|| latest.commit().cloned());
+        session.branch = session.branch.filter(|_| !state.is_merged(latest));
+        // The revision has the commit, which may be for another start.
+        session.outcome.iter_mut().for_each(|outcome| outcome.change = None);
+    }
+    session
 }

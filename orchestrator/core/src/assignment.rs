@@ -1,10 +1,12 @@
 //! Builds an item's assignment: everything that a worker on any machine needs to run it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use orch_agents::failure::{Failure, FailureKind};
+use orch_base::git::CommitId;
 use orch_protocol::assignment::{Assignment, Checks, Fork, MergeSpec, SessionSpec, Work};
-use orch_workflows::{Kind, Rendered, Role};
+use orch_workflows::{Kind, Rendered, Role, Task};
 
 use crate::resolve::Queued;
 use crate::review::background;
@@ -20,6 +22,7 @@ pub(crate) fn for_item(
     rendered: Rendered,
 ) -> Result<Assignment, Failure> {
     let task = run.task(key.task);
+    let checks = checks(task, &rendered);
     let work = match &task.kind {
         Kind::Run => Work::Command(rendered.text),
         Kind::Merge { resolver, .. } => {
@@ -38,41 +41,64 @@ pub(crate) fn for_item(
             };
             Work::Session(Box::new(SessionSpec {
                 tier: *tier,
-                prompt: rendered.text,
+                prompt: rendered.text + &checks.brief(),
                 background: background::of(run, key),
                 ladder: rendered.ladder,
                 delegates: delegates.iter().map(|role| role.agent.clone()).collect(),
                 fork: queued.fork.map(|session_id| Fork { session_id, entries: Vec::new() }),
-                cached: cache.then(Vec::new),
+                // A note is no part of the cache key.
+                cached: (*cache && session.revision.is_none()).then(Vec::new),
                 ..session_spec(run, key, &role)
             }))
         }
     };
+    let (id, session_id, start) = (session.item.clone(), session.id.clone(), session.start.clone());
     Ok(Assignment {
-        id: session.item.clone(),
+        diff_base: run.expanded[&key.task].diff_base.clone(),
+        revision: session.revision.clone(),
+        ..of_task(run, task, [id, session_id], start, work, rendered.env, checks)
+    })
+}
+
+pub(crate) fn of_task(
+    run: &Run,
+    task: &Task,
+    [id, session_id]: [String; 2],
+    start: CommitId,
+    work: Work,
+    env: BTreeMap<String, String>,
+    checks: Checks,
+) -> Assignment {
+    Assignment {
+        id,
         run_id: run.state().info.id.clone(),
         task: task.name.clone(),
         parent: None,
-        session_id: session.id.clone(),
-        start: session.start.clone(),
-        diff_base: run.expanded[&key.task].diff_base.clone(),
+        session_id,
+        start,
+        diff_base: None,
         work,
         output: task.output.clone(),
-        env: rendered.env,
+        env,
         sandbox: task.sandbox.clone(),
         timeout: task.timeout,
-        checks: Checks {
-            verify: rendered.verify,
-            verify_timeout: task.verify_timeout,
-            verify_each: rendered.verify_each,
-            protects_tests: task.protects_tests,
-            paths: rendered.paths,
-            attempts: task.attempts,
-        },
+        checks,
         workspace: run.plan.workspace().clone(),
         hooks: run.plan.hooks().clone(),
+        revision: None,
         history: Vec::new(),
-    })
+    }
+}
+
+pub(crate) fn checks(task: &Task, rendered: &Rendered) -> Checks {
+    Checks {
+        verify: rendered.verify.clone(),
+        verify_timeout: task.verify_timeout,
+        verify_each: rendered.verify_each.clone(),
+        protects_tests: task.protects_tests,
+        paths: rendered.paths.clone(),
+        attempts: task.attempts,
+    }
 }
 
 /// The session spec for `role` on the item `key`, with an empty prompt.

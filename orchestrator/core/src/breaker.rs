@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use orch_agents::failure::{Failure, FailureKind};
 use orch_base::text::clip;
 
+use crate::causes::signature;
 use crate::run::Run;
 use crate::scheduler::{Event, ItemKey, Scope};
 use crate::state::Item;
@@ -47,7 +48,7 @@ impl Breakers {
         else {
             return;
         };
-        let own = signature(item, failure);
+        let own = signature(item, failure.kind, &failure.message);
         let first = || Record::Failing { first: failure.clone(), signature: own.clone(), count: 0 };
         match self.0.entry(task).or_insert_with(first) {
             Record::Failing { signature, count, .. } if *signature == own => *count += 1,
@@ -68,7 +69,7 @@ impl Breakers {
         if let Some(cause) = refusal.filter(|_| run.jobs.is_empty()) {
             let message = format!(
                 "{REFUSED_ITEMS} items in a row were refused: {cause}. \
-                 `orch resume --retry-failed` then tries them again"
+                 `orch retry` then tries them again"
             );
             if !run.scheduler.startable().is_empty() {
                 run.stop(Failure::new(FailureKind::ProviderRefused, message));
@@ -79,8 +80,8 @@ impl Breakers {
             if *count >= TRIP_AFTER && run.scheduler.running_in(task) == 0 {
                 let message = format!(
                     "the first {count} items of `{}` all failed in the same way ({}), so no more \
-                     were paid for; `orch resume` tries more of them, and `max_failures` sets \
-                     a limit of your own",
+                     were paid for; correct the workflow and run `orch retry`, or try more of them \
+                     with `orch resume`. `max_failures` sets a limit of your own",
                     run.task(task).name,
                     clip(&first.message, 200),
                 );
@@ -90,24 +91,4 @@ impl Breakers {
             }
         }
     }
-}
-
-/// Equal for failures that differ only in the item's name, numbers and spacing.
-fn signature(item: &Item, failure: &Failure) -> String {
-    let key = item.id.split_once('[').and_then(|(_, rest)| rest.strip_suffix(']'));
-    let names = item.paths().into_iter().chain(key.map(str::to_owned));
-    let text = names.fold(failure.message.clone(), |text, name| without_name(&text, &name));
-    let text = text.replace(|c: char| c.is_ascii_digit() || c.is_whitespace(), "");
-    format!("{:?} {text}", failure.kind)
-}
-
-/// Removes `name` from `text`, except where it is part of a longer word.
-fn without_name(text: &str, name: &str) -> String {
-    let is_letter = |c: Option<char>| c.is_some_and(char::is_alphabetic);
-    let mut parts = text.split(name);
-    let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |kept, part| {
-        let is_in_word = is_letter(kept.chars().next_back()) || is_letter(part.chars().next());
-        kept + if is_in_word { name } else { "" } + part
-    })
 }

@@ -31,6 +31,7 @@ pub struct Completion<'a> {
     pub denials: u32,
     pub duration_ms: u64,
     pub cached: bool,
+    pub landed: bool,
     pub dropped_findings: u32,
     pub commit: Option<&'a CommitId>,
     pub branch: Option<&'a str>,
@@ -70,6 +71,7 @@ impl<'a> Completion<'a> {
             denials: activity.denials,
             duration_ms: session.map_or(0, |session| session.duration_ms),
             cached: conclusion.is_some_and(|conclusion| conclusion.is_cached),
+            landed: conclusion.is_some_and(|conclusion| conclusion.has_landed),
             dropped_findings: activity.dropped_findings,
             commit: change.map(|change| &change.commit),
             branch: change.and(branch).map(|(name, _)| name.as_str()),
@@ -87,7 +89,7 @@ impl<'a> Completion<'a> {
         let notes = [
             self.cached.then(|| "cached".to_owned()),
             self.is_excused.then(|| "allowed".to_owned()),
-            is_idle.then(|| "no change".to_owned()),
+            is_idle.then(|| if self.landed { "landed" } else { "no change" }.to_owned()),
             (self.attempts > 1).then(|| format!("{} attempts", self.attempts)),
         ];
         notes.into_iter().flatten().collect()

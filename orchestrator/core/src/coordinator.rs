@@ -7,6 +7,7 @@ use orch_agents::usage::Charge;
 use orch_protocol::link::Caller;
 
 use crate::admit::{self, Queue};
+use crate::baseline::Baselines;
 use crate::breaker::Breakers;
 use crate::children::Children;
 use crate::effect::{BranchReason, Effect, Input, Message, Reader, RunHook, Written};
@@ -28,6 +29,7 @@ pub struct Coordinator {
     queue: Queue,
     children: Children,
     finisher: Finisher,
+    baselines: Baselines,
     breakers: Breakers,
     /// Items that `orch cancel` named before a resume had listed them again.
     early_cancels: Vec<String>,
@@ -71,6 +73,7 @@ impl Coordinator {
             queue: Queue::default(),
             children: Children::default(),
             finisher,
+            baselines: Baselines::default(),
             breakers: Breakers::default(),
             early_cancels: Vec::new(),
             retry_at: None,
@@ -142,6 +145,9 @@ impl Coordinator {
             Input::Signal(signal) => self.on_signal(signal),
             Input::CancelRequest(target) => self.on_cancel_request(target),
             Input::Fault(cause) => run.stop(cause),
+            Input::Finished(id, outcome) if self.baselines.has(&id) => {
+                self.baselines.on_finished(run, &id, outcome.conclusion)
+            }
             Input::Finished(id, outcome) => {
                 if let Some(outcome) = children.hold(run, &id, *outcome) {
                     finisher.on_outcome(run, children, &id, outcome);
@@ -155,6 +161,9 @@ impl Coordinator {
             }
             Input::Groups(key, names) => {
                 self.resolve(key, |resolver, run| resolver.on_groups(run, key, names));
+            }
+            Input::Combined(key, commit) => {
+                self.resolve(key, |resolver, run| resolver.on_combined(run, key, commit));
             }
             Input::Landed(key, landed) => finisher.branches.on_landed(run, key, landed),
             Input::BranchesUpdated { reason, moved, delete_errors } => {
@@ -179,7 +188,9 @@ impl Coordinator {
             Phase::Running => {
                 self.check_timeout();
                 while self.schedule() {}
-                if is_overdue || self.run.scheduler.is_done() && self.finisher.branches.is_idle() {
+                self.baselines.cancel_needless(&mut self.run);
+                let is_idle = self.finisher.branches.is_idle() && self.baselines.is_idle();
+                if is_overdue || self.run.scheduler.is_done() && is_idle {
                     self.close();
                 }
             }
@@ -216,7 +227,13 @@ impl Coordinator {
         breakers.trip(run);
         // Such an item continues work that is paid for, so a new one must not take its place.
         if self.resolver.reading_diffs == 0 {
-            self.queue.start_items(run, children, breakers, congestion.is_short_of_money);
+            self.queue.start_items(
+                run,
+                children,
+                &mut self.baselines,
+                breakers,
+                congestion.is_short_of_money,
+            );
         }
         has_lead_ended || !run.commands.is_empty()
     }

@@ -11,6 +11,7 @@ use orch_protocol::assignment::Assignment;
 use orch_protocol::link::{
     Caller, ChildReport, Delegate, Grant, Receipt, Record, RequestId, Reserve,
 };
+use orch_protocol::merge::Source;
 use orch_protocol::outcome::Outcome;
 use orch_workflows::FileQuery;
 use serde_json::Value;
@@ -54,6 +55,14 @@ pub enum Effect {
         by: GroupBy,
         paths: Vec<String>,
     },
+    /// Applies the changes of an item's dependencies to `start`: [`Input::Combined`].
+    Combine {
+        item: ItemKey,
+        start: CommitId,
+        parts: Vec<Source>,
+        /// The session whose snapshots keep the result from gc.
+        session_id: String,
+    },
     /// [`Input::BranchesUpdated`].
     UpdateBranches(BranchUpdate),
     /// Moves a merge's branches and, if there is just one, lists its changes: [`Input::Landed`].
@@ -92,6 +101,7 @@ pub enum Input {
     Diffs(Reader, Result<Diffs, Failure>),
     Files(usize, Result<FanOutItems, Failure>),
     Groups(ItemKey, Result<PathGroups, Failure>),
+    Combined(ItemKey, Result<CommitId, Failure>),
     BranchesUpdated {
         reason: BranchReason,
         moved: Vec<Moved>,
@@ -181,6 +191,8 @@ pub struct FanOutItems {
     pub diff_base: Option<CommitId>,
     /// Of the commits since the merge base.
     pub messages: Vec<String>,
+    /// For `--sample`, the bytes of each item's files.
+    pub sizes: Vec<u64>,
     /// The changed files that are in no item.
     pub left_out: Vec<LeftOut>,
     /// Such as a manifest that could not be read.

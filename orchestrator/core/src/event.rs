@@ -3,6 +3,7 @@
 use orch_agents::failure::Failure;
 use orch_agents::model::ModelId;
 use orch_agents::usage::Charge;
+use orch_protocol::link::Phase;
 use serde::Serialize;
 
 use crate::status::Status;
@@ -12,6 +13,7 @@ use crate::status::Status;
 pub enum RunEvent {
     RunStarted { name: String, resumed: bool },
     TaskStarted { id: String, session_id: String },
+    TaskPhase { id: String, phase: Phase },
     RequestSettled { id: String, model: ModelId, charge: Charge },
     MergeAdvanced { id: String, message: String },
     TaskEnded { id: String, status: Status, error: Option<Failure>, replayed: bool },

@@ -9,11 +9,12 @@ use serde_json::Value;
 
 use crate::effect::{Diffs, Effect, FanOutItems, Reader};
 use crate::run::{Expanded, RETIRED, Run, skipped_by_if, template_failure};
+use crate::sample::{self, Candidate};
 use crate::scheduler::{Event, ItemKey};
-use crate::scope;
 use crate::start::{fix_start, start_of_task};
-use crate::state::{Change, DiffBase, Item};
+use crate::state::{Change, DiffBase, Item, RunState};
 use crate::status::Status;
+use crate::{dependencies, scope};
 
 /// The tasks that wait for a list of files.
 #[derive(Default)]
@@ -42,7 +43,7 @@ impl Expansions {
         fix_start(run, task, from.as_deref());
         if run.task(task).fan_out.is_none() {
             let only_item = (run.task(task).name.clone(), None);
-            return set_items(run, task, scope, None, vec![only_item]);
+            return set_items(run, task, scope, None, None, vec![only_item]);
         }
         let found = match run.task(task).expand(&scope).map_err(template_failure) {
             Ok(Expansion::Values(values)) => Ok(FanOutItems { values, ..FanOutItems::default() }),
@@ -70,6 +71,8 @@ impl Expansions {
         if let Some(pinned) = pinned.filter(|it| Some(&it.since) == changed_since.as_ref()) {
             query.changed_since = Some(pinned.commit.to_string());
         }
+        query.is_sampled = run.state().info.sample.is_some();
+        query.may_be_empty = run.state().info.revision.number > 0;
         self.0.insert(task, Listing { scope, changed_since });
         let permissions = run.task(task).permissions.clone();
         run.journal.schedule(Effect::ListFiles { task, commit, query, permissions });
@@ -128,7 +131,7 @@ fn followed(run: &Run, source: usize) -> FanOutItems {
 }
 
 fn fan_out(run: &mut Run, task: usize, scope: Scope, found: Result<FanOutItems, Failure>) {
-    let FanOutItems { values, diff_base, left_out, warnings, .. } = match found {
+    let FanOutItems { values, diff_base, sizes, left_out, warnings, .. } = match found {
         Ok(found) => found,
         Err(failure) => {
             // A false `if` may be guarding the `for_each`, so skip the task instead of failing it.
@@ -146,7 +149,28 @@ fn fan_out(run: &mut Run, task: usize, scope: Scope, found: Result<FanOutItems, 
         run.journal.warn(format!("`{name}` has no items, so there is nothing for it to do"));
     }
     let ids = item_keys(&values).into_iter().map(|key| format!("{name}[{key}]"));
-    set_items(run, task, scope, diff_base, ids.zip(values.into_iter().map(Some)).collect());
+    let sample = sample_of(run, task, &scope, &values, &sizes);
+    set_items(run, task, scope, diff_base, sample, ids.zip(values.into_iter().map(Some)).collect());
+}
+
+/// `None` where the first items are the sample: in a list, and where later items need them.
+fn sample_of(
+    run: &Run,
+    task: usize,
+    scope: &Scope,
+    values: &[Value],
+    sizes: &[u64],
+) -> Option<HashSet<usize>> {
+    let task = run.task(task);
+    let count = run.state().info.sample.filter(|_| !sizes.is_empty() && !task.is_ordered())?;
+    let is_wanted = |value| task.is_wanted(&scope.with_item(value)).unwrap_or(false);
+    let wanted = values.iter().zip(sizes).enumerate().filter(|(_, (value, _))| is_wanted(value));
+    let all = wanted.map(|(index, (value, &bytes))| Candidate {
+        index,
+        path: value["path"].as_str().unwrap_or_default(),
+        bytes,
+    });
+    Some(sample::choose(all.collect(), count))
 }
 
 fn set_items(
@@ -154,16 +178,26 @@ fn set_items(
     task: usize,
     scope: Scope,
     diff_base: Option<CommitId>,
+    sample: Option<HashSet<usize>>,
     items: Vec<(String, Option<Value>)>,
 ) {
     let diff_base = diff_base.or_else(|| inherited_diff_base(run, task));
     let ids: Vec<_> = items.iter().map(|(id, _)| id.clone()).collect();
+    let mut dependencies = Vec::new();
+    if run.task(task).is_ordered() {
+        dependencies = dependencies::among(items.iter().filter_map(|(_, value)| value.as_ref()));
+        run.notify(Event::Ordered(task, dependencies.clone()));
+    }
     retire_all_but(run, task, &ids);
     for (index, (id, value)) in items.into_iter().enumerate() {
         list_item(run, ItemKey { task, index }, id, value);
     }
     let (count, scope_hash) = (ids.len(), scope::stable_hash(run, Reader::Task(task)));
-    run.expanded.insert(task, Expanded { scope, scope_hash, ids, diff_base });
+    let content_hash = scope::content_hash(run, Reader::Task(task));
+    run.expanded.insert(
+        task,
+        Expanded { scope, scope_hash, content_hash, ids, diff_base, sample, dependencies },
+    );
     run.notify(Event::Expanded(task, Ok(count)));
 }
 
@@ -187,6 +221,7 @@ fn list_item(run: &mut Run, key: ItemKey, id: String, value: Option<Value>) {
         error: None,
         is_excused: false,
         has_session: run.state().items.get(&id).is_some_and(|item| item.has_session),
+        redo: run.state().items.get(&id).and_then(|item| item.redo.clone()),
         id,
     };
     run.journal.push(Change::Item(item));
@@ -195,14 +230,16 @@ fn list_item(run: &mut Run, key: ItemKey, id: String, value: Option<Value>) {
 /// Removes earlier items that are not in `ids`. Those with a session stay listed, for their cost.
 fn retire_all_but(run: &mut Run, task: usize, ids: &[String]) {
     let kept: HashSet<_> = ids.iter().collect();
-    let retire = |item: &Item| match run.state().sessions.contains_key(&item.id) {
-        false => Change::RemoveItem(item.id.clone()),
-        true => {
-            let message = "it is no longer among the task's items";
-            let item = item.ended(Some(Failure::new(FailureKind::Superseded, message)));
-            Change::Item(Item { position: (task, RETIRED), ..item })
-        }
-    };
     let gone = run.items_of(task).into_iter().filter(|item| !kept.contains(&item.id));
-    run.journal.extend(gone.map(retire).collect());
+    run.journal.extend(gone.map(|item| retire(run.state(), item, task)).collect());
+}
+
+/// `task` is the position at which it stays listed, if it does.
+pub(crate) fn retire(state: &RunState, item: &Item, task: usize) -> Change {
+    if !state.sessions.contains_key(&item.id) {
+        return Change::RemoveItem(item.id.clone());
+    }
+    let message = "it is no longer among the task's items";
+    let item = item.ended(Some(Failure::new(FailureKind::Superseded, message)));
+    Change::Item(Item { position: (task, RETIRED), ..item })
 }

@@ -65,7 +65,10 @@ impl Jobs {
         job.cause = Some(cause.clone());
         requests.stop(job.caller, Failure::cancelled());
         // These causes are not urgent, so wait for the replies in flight, which are paid for.
-        let can_wait = matches!(cause.kind, FailureKind::ProviderRefused | FailureKind::Storage);
+        let can_wait = matches!(
+            cause.kind,
+            FailureKind::ProviderRefused | FailureKind::CannotVerify | FailureKind::Storage
+        );
         match job.phase {
             Phase::Working if can_wait => job.phase = Phase::Draining,
             _ => job.cancel(journal, id),

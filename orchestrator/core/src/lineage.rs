@@ -12,6 +12,9 @@ pub(crate) struct Lineage {
     base: CommitId,
     /// For each commit of the run, the item that made it and the commit that it started from.
     origins: HashMap<CommitId, (ItemKey, CommitId)>,
+    /// For each commit that combines several items' changes, what they were applied to and their commits.
+    combinations: HashMap<CommitId, (CommitId, Vec<CommitId>)>,
+    by_parts: HashMap<Vec<CommitId>, CommitId>,
     /// For each resolved item, its own commit, or else the one it started from.
     tips: HashMap<ItemKey, CommitId>,
     /// The merges that made several branches, and so have no single tip.
@@ -22,11 +25,15 @@ pub(crate) struct Lineage {
 
 impl Lineage {
     pub(crate) fn new(base: CommitId) -> Self {
-        let (origins, tips, divided, starts) = Default::default();
-        Self { base, origins, tips, divided, starts }
+        let (origins, combinations, by_parts, tips, divided, starts) = Default::default();
+        Self { base, origins, combinations, by_parts, tips, divided, starts }
     }
 
     pub(crate) fn add(&mut self, item: ItemKey, session: &Session) {
+        // A result that was kept from an earlier base is nothing to build on.
+        if self.tips.get(&item).is_some_and(|start| *start != session.start) {
+            return;
+        }
         let branches = session.merged.iter().flat_map(|merged| &merged.branches);
         if branches.clone().count() > 1 {
             self.divided.insert(item);
@@ -47,7 +54,31 @@ impl Lineage {
         &'a self,
         commit: &'a CommitId,
     ) -> impl Iterator<Item = &'a CommitId> {
-        std::iter::successors(Some(commit), |it| self.origins.get(it).map(|(_, start)| start))
+        std::iter::successors(Some(commit), |it| {
+            let combined = || self.combinations.get(it).map(|(start, _)| start);
+            self.origins.get(it).map(|(_, start)| start).or_else(combined)
+        })
+    }
+
+    pub(crate) fn add_combination(
+        &mut self,
+        commit: CommitId,
+        start: CommitId,
+        parts: Vec<CommitId>,
+    ) {
+        self.by_parts.insert(parts.clone(), commit.clone());
+        if commit != start {
+            self.combinations.insert(commit, (start, parts));
+        }
+    }
+
+    pub(crate) fn combination_of(&self, parts: &[CommitId]) -> Option<&CommitId> {
+        self.by_parts.get(parts)
+    }
+
+    /// The commits that `commit` combines. Empty for any other commit.
+    pub(crate) fn parts_of(&self, commit: &CommitId) -> &[CommitId] {
+        self.combinations.get(commit).map_or(&[], |(_, parts)| parts)
     }
 
     pub(crate) fn contains(&self, commit: &CommitId, ancestor: &CommitId) -> bool {

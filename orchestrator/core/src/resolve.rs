@@ -6,18 +6,19 @@ use orch_agents::engine::EngineLadder;
 use orch_agents::failure::{Failure, FailureKind};
 use orch_base::git::CommitId;
 use orch_protocol::merge::Group;
-use orch_workflows::{Kind, Rendered, Scope};
+use orch_protocol::revision::Revision;
+use orch_workflows::{FanOut, Kind, Rendered, Scope};
 use serde_json::{Value, json};
 
 use crate::budget::{Amount, Candidate, first_guess};
 use crate::effect::{Diffs, PathGroups, Reader};
 use crate::merge::{self, Planned};
+use crate::reuse::{self, Inputs, Reuse};
 use crate::run::{Mode, Run, skipped_by_if, template_failure};
 use crate::scheduler::ItemKey;
-use crate::scope;
-use crate::start::start_of_item;
-use crate::state::{Change, Item, Session};
-use crate::status::Status;
+use crate::start::{start_of_item, start_of_task};
+use crate::state::{Basis, Change, Item, Session};
+use crate::{dependencies, scope};
 
 pub(crate) enum Resolution {
     /// An effect has been scheduled, and its result is needed first.
@@ -31,30 +32,23 @@ pub(crate) enum Resolution {
 /// hold every prompt.
 pub(crate) struct Queued {
     pub(crate) scope: Scope,
-    pub(crate) start: CommitId,
-    pub(crate) fingerprint: String,
-    pub(crate) stable_fingerprint: String,
+    pub(crate) inputs: Inputs,
     /// The session whose conversation it copies.
     pub(crate) fork: Option<String>,
     /// What it merges.
     pub(crate) groups: Vec<Group>,
     /// Whether it resumes its latest session.
     pub(crate) continues: bool,
+    /// What a revision of the run asks of it, if that is new.
+    pub(crate) revision: Option<Box<Revision>>,
     /// `None` for work that may cost nothing, which admission control never holds back.
     pub(crate) candidate: Option<Candidate>,
 }
 
-/// What can be reused of a session from an earlier invocation.
-enum Reuse {
-    Result(Option<Failure>),
-    Conversation,
-    Nothing,
-}
-
 #[derive(Default)]
 pub(crate) struct Resolver {
-    /// The scopes of the merges that wait for the groups of their paths.
-    grouping: HashMap<ItemKey, Scope>,
+    /// The scopes of the items that wait for the groups of their paths, or for their start.
+    waiting: HashMap<ItemKey, Scope>,
     /// By task, how many items have been let into the sample.
     sampled: HashMap<usize, usize>,
     /// How many items wait for the diffs that their templates name.
@@ -87,8 +81,20 @@ impl Resolver {
         key: ItemKey,
         names: Result<PathGroups, Failure>,
     ) -> Result<Resolution, Failure> {
-        let Some(scope) = self.grouping.remove(&key) else { return Ok(Resolution::Pending) };
+        let Some(scope) = self.waiting.remove(&key) else { return Ok(Resolution::Pending) };
         self.resolve(run, key, scope, Some(&names?))
+    }
+
+    pub(crate) fn on_combined(
+        &mut self,
+        run: &mut Run,
+        key: ItemKey,
+        commit: Result<CommitId, Failure>,
+    ) -> Result<Resolution, Failure> {
+        let Some(scope) = self.waiting.remove(&key) else { return Ok(Resolution::Pending) };
+        let parts = dependencies::changes(run, key).into_iter().map(|it| it.commit).collect();
+        run.lineage.add_combination(commit?, start_of_task(run, key.task)?, parts);
+        self.resolve(run, key, scope, None)
     }
 
     fn resolve(
@@ -104,22 +110,35 @@ impl Resolver {
         };
         let latest = run.state().sessions.get(&run.item(key).id);
         let spent = latest.map(|it| run.state().taken_by_session(&it.id)).unwrap_or_default();
-        let reuse = latest.and_then(|session| reusable(run.mode, session, &queued));
+        let (task, item) = (run.task(key.task), run.item(key));
+        let retry_failed = run.mode == Mode::Resume { retry_failed: true };
+        let reuse =
+            latest.and_then(|it| reuse::decide(task, item, it, &queued.inputs, retry_failed));
+        let (afresh, is_asked_for) = (reuse::afresh(item, &queued.inputs), item.redo.is_some());
         link_session(run, key, reuse.is_some());
-        run.lineage.begin(key, queued.start.clone());
+        run.lineage.begin(key, queued.inputs.start.clone());
+        let candidate = queued.candidate.map(|it| Candidate { spent, ..it });
         let queued = match reuse {
-            Some(Reuse::Result(failure)) => return Ok(Resolution::Replay(failure)),
-            Some(Reuse::Conversation) => {
-                let candidate = queued.candidate.map(|it| Candidate { spent, ..it });
-                Queued { continues: true, candidate, ..queued }
+            Some(Reuse::Result(failure)) => {
+                *self.sampled.entry(key.task).or_default() += 1;
+                return Ok(Resolution::Replay(failure));
             }
-            Some(Reuse::Nothing) | None => queued,
+            Some(Reuse::Conversation) => Queued { continues: true, candidate, ..queued },
+            Some(Reuse::Revised(revision)) => {
+                let candidate = match (&revision.result, &revision.redo) {
+                    (Some(_), _) => None,
+                    (None, Some(_)) => queued.candidate,
+                    (None, None) => candidate,
+                };
+                Queued { continues: true, candidate, revision: Some(revision), ..queued }
+            }
+            Some(Reuse::Nothing) | None => Queued { revision: afresh, ..queued },
         };
-        self.take_place_in_sample(run, key.task)?;
+        self.take_place_in_sample(run, key, is_asked_for || queued.continues)?;
         Ok(Resolution::Work(Box::new(queued)))
     }
 
-    /// `None` for a merge that has to wait for the groups of its paths.
+    /// `None` for an item that has to wait for an effect.
     fn inputs(
         &mut self,
         run: &mut Run,
@@ -134,16 +153,20 @@ impl Resolver {
         let rendered = task.render(&run.plan, &scope).map_err(template_failure)?;
         let fork = rendered.fork.as_deref().map(|name| fork_of(run, key, name)).transpose()?;
         let from = rendered.from.as_deref().or(fork.map(|session| session.item.as_str()));
-        let (start, groups) = match task.kind {
-            Kind::Merge { .. } => match merge::plan(run, key, &rendered, names)? {
-                Planned::Ready(start, groups) => (start, groups),
-                Planned::Needs(effect) => {
-                    self.grouping.insert(key, scope);
-                    run.journal.schedule(*effect);
-                    return Ok(None);
-                }
+        let planned = match task.kind {
+            Kind::Merge { .. } => merge::plan(run, key, &rendered, names)?,
+            _ => match dependencies::start_with(run, key, start_of_item(run, key, from)?) {
+                Ok(start) => Planned::Ready(start, Vec::new()),
+                Err(effect) => Planned::Needs(effect),
             },
-            _ => (start_of_item(run, key, from)?, Vec::new()),
+        };
+        let (start, groups) = match planned {
+            Planned::Ready(start, groups) => (start, groups),
+            Planned::Needs(effect) => {
+                self.waiting.insert(key, scope);
+                run.journal.schedule(*effect);
+                return Ok(None);
+            }
         };
         let fork = fork.map(|session| session.id.clone());
         let prompt_bytes = rendered.text.len() as u64;
@@ -163,26 +186,64 @@ impl Resolver {
             [&run.expanded[&key.task].scope_hash, &scope::stable_hash(run, Reader::Item(key))];
         let stable_fingerprint =
             hash(&json!([start, fork, groups, models, run.item(key).value, read]));
-        Ok(Some(Queued {
-            scope,
+        let item = run.item(key);
+        let mut value = item.value.clone().unwrap_or_default();
+        if matches!(task.fan_out, Some(FanOut::Files(_) | FanOut::Task(_)))
+            && value["files"].is_array()
+        {
+            // Its files are compared one by one, and the rest follows from the base.
+            value = value["path"].take();
+        }
+        let content =
+            [&run.expanded[&key.task].content_hash, &scope::content_hash(run, Reader::Item(key))];
+        let setup = run
+            .plan
+            .workspace()
+            .setup
+            .as_ref()
+            .filter(|_| item.may_edit || !item.uses_model || task.verifies());
+        let limits =
+            (task.protects_tests, task.verify_timeout, &task.sandbox, &rendered.verify_each);
+        let short = |inputs: Value| hash(&inputs)[..16].to_owned();
+        let basis = Basis {
+            revision: run.state().info.revision.number,
+            inputs: short(json!([value, content, item.may_edit])),
+            instructions: short(json!([models, text])),
+            checks: short(json!([verify, paths, env, setup, limits])),
+            paths: item.paths(),
+        };
+        let inputs = Inputs {
             start,
             fingerprint,
             stable_fingerprint,
+            basis,
+            has_sources: !groups.is_empty(),
+        };
+        Ok(Some(Queued {
+            scope,
+            inputs,
             fork,
             groups,
             continues: false,
+            revision: None,
             candidate,
         }))
     }
 
     /// Items with an upstream item are sampled along with it, so they are not counted.
-    fn take_place_in_sample(&mut self, run: &Run, task: usize) -> Result<(), Failure> {
-        let Mode::Fresh { sample: Some(size) } = run.mode else { return Ok(()) };
-        if run.task(task).fan_out.is_none() || run.upstream_of(task).is_some() {
+    fn take_place_in_sample(
+        &mut self,
+        run: &Run,
+        key: ItemKey,
+        is_exempt: bool,
+    ) -> Result<(), Failure> {
+        let Some(size) = run.state().info.sample else { return Ok(()) };
+        if run.task(key.task).fan_out.is_none() || run.upstream_of(key.task).is_some() {
             return Ok(());
         }
-        let sampled = self.sampled.entry(task).or_default();
-        if *sampled == size {
+        let (sampled, chosen) =
+            (self.sampled.entry(key.task).or_default(), &run.expanded[&key.task].sample);
+        if !is_exempt && !chosen.as_ref().map_or(*sampled < size, |it| it.contains(&key.index)) {
             let message = format!("it is not among the {size} of --sample; `orch resume` runs it");
             return Err(Failure::new(FailureKind::Sample, message));
         }
@@ -215,30 +276,5 @@ fn fork_of<'a>(run: &'a Run, key: ItemKey, name: &str) -> Result<&'a Session, Fa
         let message =
             format!("`fork` names `{name}`, which has no conversation; name one item that ran");
         Failure::new(FailureKind::NoStartingCommit, message)
-    })
-}
-
-/// `None` if the session was for other inputs.
-fn reusable(mode: Mode, session: &Session, queued: &Queued) -> Option<Reuse> {
-    use FailureKind::{Engine, Provider, Setup, Timeout, Workspace};
-    if session.fingerprint != queued.fingerprint
-        && session.stable_fingerprint != queued.stable_fingerprint
-    {
-        // A merge whose sources changed can still reuse its conflict resolutions and checks.
-        let is_same_merge = !queued.groups.is_empty() && session.start == queued.start;
-        return is_same_merge.then_some(Reuse::Conversation);
-    }
-    if session.is_open || session.outcome.is_none() {
-        return Some(Reuse::Conversation);
-    }
-    let Some(failure) = session.failure() else { return Some(Reuse::Result(None)) };
-    Some(match failure.kind {
-        kind if Status::of(kind) != Status::Failed => Reuse::Conversation,
-        _ if mode != (Mode::Resume { retry_failed: true }) => Reuse::Result(Some(failure.clone())),
-        // The conversation did not cause the failure, and it is paid for.
-        Engine | Provider | Setup | Timeout | Workspace if session.model.is_some() => {
-            Reuse::Conversation
-        }
-        _ => Reuse::Nothing,
     })
 }

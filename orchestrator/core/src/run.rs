@@ -1,6 +1,6 @@
 //! The state and the operations that all parts of the coordinator share.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -36,13 +36,8 @@ pub struct Invocation {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    /// `sample` is how many items of each fan-out to run.
-    Fresh {
-        sample: Option<usize>,
-    },
-    Resume {
-        retry_failed: bool,
-    },
+    Fresh,
+    Resume { retry_failed: bool },
 }
 
 /// A task that has its items.
@@ -51,9 +46,15 @@ pub(crate) struct Expanded {
     pub(crate) scope: Scope,
     /// A hash of the results in `scope`, without their costs and times.
     pub(crate) scope_hash: String,
+    /// The same, whatever commits the results are on.
+    pub(crate) content_hash: String,
     pub(crate) ids: Vec<String>,
     /// The merge base, if its items come from `changed_since`.
     pub(crate) diff_base: Option<CommitId>,
+    /// With `--sample`, the positions of the items to begin, if they were chosen by their files.
+    pub(crate) sample: Option<HashSet<usize>>,
+    /// For each item, the positions of those that it starts from. Empty without an `order`.
+    pub(crate) dependencies: Vec<Vec<usize>>,
 }
 
 pub(crate) struct Run {
@@ -163,7 +164,12 @@ impl Run {
         let (id, session_id) = (session.item.clone(), session.id.clone());
         let caller = requests.connect(key, &id, &session_id);
         let item = journal.state().items[&id].clone();
-        journal.push(Change::Item(Item { status: Status::Running, has_session: true, ..item }));
+        journal.push(Change::Item(Item {
+            status: Status::Running,
+            has_session: true,
+            redo: None,
+            ..item
+        }));
         journal.push(Change::Session(Box::new(Session { is_open: true, ..session })));
         journal.emit(RunEvent::TaskStarted { id: id.clone(), session_id });
         let reads_cache = journal.state().info.reads_cache;

@@ -1,6 +1,7 @@
 //! The results of earlier items, as templates see them.
 
 use orch_agents::finding::{Finding, Findings};
+use orch_protocol::merge::split_summary;
 use orch_workflows::Scope;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -53,6 +54,25 @@ pub(crate) fn stable_hash(run: &Run, reader: Reader) -> String {
     hasher.finalize().to_string()
 }
 
+/// As [`stable_hash`], but the same when a result has only been moved onto another commit.
+pub(crate) fn content_hash(run: &Run, reader: Reader) -> String {
+    let mut hasher = blake3::Hasher::new();
+    for item in items_read(run, reader) {
+        let Completion { id, status, summary, output, turns, merged, .. } =
+            Completion::of(run.state(), item);
+        let output = output.filter(|_| merged.is_none());
+        hasher.update(json!([id, status, summary, output, turns]).to_string().as_bytes());
+    }
+    hasher.finalize().to_string()
+}
+
+/// What a merge's `subject` can name, for the source `item`.
+pub(crate) fn of_source(run: &Run, merge: ItemKey, item: &Item) -> Scope {
+    let scope =
+        run.expanded[&merge.task].scope.with_item(item.value.as_ref().unwrap_or(&Value::Null));
+    scope.with_upstream(&completion(run, merge.task, item, &Diffs::new()))
+}
+
 pub(crate) fn of_task(run: &Run, reader: usize, diffs: &Diffs) -> Scope {
     let mut scope = run.plan.scope(&run.state().info.id);
     for read in run.task(reader).reads() {
@@ -92,6 +112,8 @@ fn completion(run: &Run, reader: usize, item: &Item, diffs: &Diffs) -> Value {
     if let Some(session) = state.session_of(item).filter(|it| state.is_merged(it)) {
         completion["branch"] = session.own_branch(&state.info.id).into();
     }
+    let summary = completion["summary"].as_str().filter(|_| item.uses_model).unwrap_or_default();
+    completion["subject"] = split_summary(&item.id, summary).0.into();
     completion["findings"] = findings_of(run, item).iter().map(for_later_pass).collect();
     if run.task(reader).reads_diff() {
         completion["diff"] = diffs.get(&item.id).map_or("", String::as_str).into();

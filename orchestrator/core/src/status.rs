@@ -31,8 +31,8 @@ impl Status {
             | Verify | OutOfScope | Setup | Merge | Hook | OutcomeUnknown | Engine => Self::Failed,
             Budget | TaskBudget | Sample => Self::Unfunded,
             Condition | Dependency | Superseded => Self::Skipped,
-            Cancelled | Dismissed | MaxFailures | RunTimeout | ProviderRefused | Storage
-            | Unfinished => Self::Cancelled,
+            Cancelled | Dismissed | MaxFailures | RunTimeout | ProviderRefused | CannotVerify
+            | Storage | Unfinished => Self::Cancelled,
         }
     }
 }

@@ -44,7 +44,7 @@ impl Rig {
             "merge_branches": {},
         });
         let state = RunState::new(serde_json::from_value(info).unwrap());
-        let mode = Mode::Fresh { sample: None };
+        let mode = Mode::Fresh;
         let (invocation, now) =
             (Invocation { plan, guidance: Arc::default(), mode, seed: 1 }, Instant::now());
         Self {

@@ -27,8 +27,8 @@ use orch_tools::hooks;
 use orch_worker::executor::{Worker, WorkerConfig};
 use orch_workflows::{Kind, Plan, Purpose, Task};
 
-use super::Place;
 use super::worker::QueueArgs;
+use super::{Place, dollars};
 use crate::cache::Cache;
 use crate::dirs::Dirs;
 use crate::error::Error;
@@ -39,10 +39,14 @@ use crate::report::{self, Reports, RunResult};
 use crate::signals::Signals;
 use crate::store::{RunFolder, Writer};
 use crate::{project, terminal};
+use orch_agents::money::Ticks;
 
-/// What `run` and `resume` share.
+/// What `run`, `resume` and `retry` share.
 #[derive(Debug, Args)]
 pub(super) struct InvokeArgs {
+    /// Spend at most this many US dollars this time, within the run's cap
+    #[arg(long, value_name = "N", value_parser = dollars)]
+    nightly_usd: Option<Ticks>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -88,6 +92,13 @@ impl Setup {
         args: InvokeArgs,
     ) -> Result<Self, Error> {
         let (dirs, folder) = (&place.dirs, place.runs().folder(&info.id));
+        if args.nightly_usd.is_some() && info.cap.usd.is_none() {
+            return Err(Error::new(
+                "--nightly-usd is a part of the run's cap in dollars, and it has none",
+            )
+            .hint("pass --budget-usd too"));
+        }
+        info.nights.cap = args.nightly_usd;
         let mut warnings = repository.check(&info.base).await?;
         if plan.models().any(has_catalog_price) {
             warnings.extend(catalog::age_warning(Timestamp::now()));

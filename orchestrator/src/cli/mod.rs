@@ -1,5 +1,6 @@
 //! The command line. Commands and flags are public: add to them, never rename.
 
+mod archive;
 mod cancel;
 mod check;
 mod clean;
@@ -14,6 +15,8 @@ mod invoke;
 mod publish;
 mod replay;
 mod report;
+mod resume;
+mod retry;
 mod run;
 mod shipped;
 mod show;
@@ -57,7 +60,14 @@ enum Command {
     /// Run a workflow
     Run(Box<run::RunArgs>),
     /// Continue what a run left interrupted, cancelled or unfunded
-    Resume(run::ResumeArgs),
+    Resume(resume::ResumeArgs),
+    /// Redo what failed or was rejected, with the workflow as it now is, and keep the rest
+    Retry {
+        #[command(flatten)]
+        own: Box<retry::RetryArgs>,
+        #[command(flatten)]
+        shared: resume::ContinueArgs,
+    },
     /// Check a workflow without running it
     Validate(WorkflowArgs),
     /// Show a workflow's tasks, items, models, and its likely and worst-case cost
@@ -80,6 +90,12 @@ enum Command {
     Threads(ThreadsOptions),
     /// Post findings to the pull or merge request, or open requests for branches
     Publish(publish::PublishArgs),
+    /// Print reviewers' comments on a run's requests, for `retry --notes`
+    Notes(publish::NotesArgs),
+    /// Write a run and its commits to one file
+    Export(archive::ExportArgs),
+    /// Take in a run that was exported, and print its id
+    Import(archive::ImportArgs),
     /// Write a run's reports
     Report(report::ReportArgs),
     /// Take tasks from a queue
@@ -204,7 +220,9 @@ impl Cli {
         let place = Place { repository: self.repository, dirs };
         match self.command {
             Command::Run(args) => return run::run(&place, *args).await,
-            Command::Resume(args) => return run::resume(&place, args).await,
+            Command::Resume(args) => return resume::resume(&place, args).await,
+            Command::Retry { own, shared } => return retry::retry(&place, *own, shared).await,
+            Command::Notes(args) => return publish::notes(&place, args).await,
             Command::Replay(args) => return replay::replay(&place, args).await,
             Command::Publish(args) => return publish::publish(&place, args).await,
             Command::Threads(args) => return publish::threads(&place, args).await,
@@ -216,6 +234,8 @@ impl Cli {
             Command::Validate(args) => check::validate(&place, &args).await?,
             Command::Plan(args) => check::plan(&place, &args).await?,
             Command::Cancel(target) => cancel::cancel(&place, target).await?,
+            Command::Export(args) => archive::export(&place, &args).await?,
+            Command::Import(args) => archive::import(&place, &args).await?,
             Command::Runs(args) => show::runs(&place, &args).await?,
             Command::Show(args) => show::show(&place, args).await?,
             Command::Init(args) => init::init(&place, &args).await?,

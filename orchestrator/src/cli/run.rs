@@ -1,4 +1,4 @@
-//! `orch run` and `orch resume`.
+//! `orch run`.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
@@ -8,10 +8,8 @@ use clap::Args;
 use jiff::Timestamp;
 use orch_agents::finding::Severity;
 use orch_agents::model::{Model, ModelId};
-use orch_agents::money::Ticks;
-use orch_agents::usage::Cap;
 use orch_core::Mode;
-use orch_core::state::{ReviewInfo, RunInfo, RunState};
+use orch_core::state::{Nights, ReviewInfo, RevisionInfo, RunInfo, RunState};
 use orch_core::status::Exit;
 use orch_git::Repository;
 use orch_providers::metered::MeteredClient;
@@ -19,8 +17,9 @@ use orch_workflows::{Kind, Plan, Task, shipped};
 
 use super::check::{Checked, check};
 use super::invoke::{InvokeArgs, Setup};
-use super::{Place, WorkflowArgs, dollars, earlier, one_of};
+use super::{Place, WorkflowArgs, earlier, one_of};
 use crate::error::{Error, OrError};
+use crate::project::current;
 use crate::signals::Signals;
 use crate::store::{Runs, Writer};
 use crate::{project, terminal};
@@ -45,32 +44,6 @@ pub(super) struct RunArgs {
     invoke: InvokeArgs,
 }
 
-#[derive(Debug, Args)]
-pub(super) struct ResumeArgs {
-    /// The run's id [default: this repository's latest]
-    run: Option<String>,
-    /// The new cap for the whole run, what it has already spent included
-    #[arg(long, value_name = "N", value_parser = dollars)]
-    budget_usd: Option<Ticks>,
-    /// The same, in tokens
-    #[arg(long, value_name = "N")]
-    budget_tokens: Option<u64>,
-    /// Go on without a cap
-    #[arg(long, conflicts_with_all = ["budget_usd", "budget_tokens"])]
-    no_budget: bool,
-    /// How many tasks run at once
-    #[arg(short = 'j', long, value_name = "N")]
-    concurrency: Option<NonZeroUsize>,
-    /// Also try again what failed
-    #[arg(long)]
-    retry_failed: bool,
-    /// Go on in this process, without the queue that the run had
-    #[arg(long, conflicts_with = "queue")]
-    no_queue: bool,
-    #[command(flatten)]
-    invoke: InvokeArgs,
-}
-
 fn severity(text: &str) -> Result<Severity, String> {
     one_of(&Severity::EVERY, text)
 }
@@ -79,14 +52,10 @@ pub(super) async fn run(place: &Place, args: RunArgs) -> Result<Exit, Error> {
     invoke(place, prepare_run(place, args)).await
 }
 
-pub(super) async fn resume(place: &Place, args: ResumeArgs) -> Result<Exit, Error> {
-    invoke(place, prepare_resume(place, args)).await
-}
-
-type Prepared = (Setup, RunState, Writer);
+pub(super) type Prepared = (Setup, RunState, Writer);
 
 /// Preparing may wait for a fetch or a server, which a signal must stop too.
-async fn invoke(
+pub(super) async fn invoke(
     place: &Place,
     prepare: impl Future<Output = Result<Prepared, Error>>,
 ) -> Result<Exit, Error> {
@@ -121,7 +90,9 @@ async fn prepare_run(place: &Place, args: RunArgs) -> Result<Prepared, Error> {
         plan = files.compile(&overrides, purpose)?;
     }
     // Pin the default model, since other API keys may be set at a resume.
+    let is_model_by_key = overrides.model.is_none() && plan.default_model().is_some();
     overrides.model = overrides.model.or_else(|| plan.default_model().cloned());
+    let workflow = current::remembered(&repository, &files.sources.workflow)?;
     overrides.context_windows = ask_for_windows(&plan).await;
     if !overrides.context_windows.is_empty() {
         plan = files.compile(&overrides, purpose)?;
@@ -149,6 +120,9 @@ async fn prepare_run(place: &Place, args: RunArgs) -> Result<Prepared, Error> {
         displaced_branches: BTreeMap::new(),
         diff_bases: BTreeMap::new(),
         queue: None,
+        sample: args.sample.map(usize::from),
+        revision: RevisionInfo { workflow, is_model_by_key, ..RevisionInfo::default() },
+        nights: Nights::default(),
         ending: None,
     };
     if !info.findings_tasks.is_empty() {
@@ -159,41 +133,15 @@ async fn prepare_run(place: &Place, args: RunArgs) -> Result<Prepared, Error> {
     }
     let starts_at_head = !args.workflow.dirty && args.workflow.revision.is_none();
     let unseen = if starts_at_head { uncommitted(&repository).await? } else { None };
-    let mode = Mode::Fresh { sample: args.sample.map(usize::from) };
-    let mut setup = Setup::new(place, plan, repository, &mut info, mode, args.invoke).await?;
+    let mut setup =
+        Setup::new(place, plan, repository, &mut info, Mode::Fresh, args.invoke).await?;
     setup.warnings.extend(unseen);
     let (folder, lock, store) =
         place.runs().create(setup.services.repository.common_dir(), &info, &files)?;
     Ok((setup, RunState::new(info), Writer::new(&folder, lock, store)?))
 }
 
-async fn prepare_resume(place: &Place, args: ResumeArgs) -> Result<Prepared, Error> {
-    let folder = place.run(args.run.as_deref()).await?;
-    let (lock, store) = (folder.lock()?, folder.open()?);
-    let (files, mut state) = (store.sources()?, store.state()?);
-    let store = Writer::new(&folder, lock, store)?;
-
-    let mut info = state.info.clone();
-    change_cap(&mut info, &args);
-    info.overrides.concurrency = args.concurrency.or(info.overrides.concurrency);
-    info.queue = info.queue.filter(|_| !args.no_queue);
-    let plan = files.compile(&info.overrides, args.invoke.purpose(info.queue.as_deref()))?;
-    let repository = place.repository_of(&info).await?;
-    info.checkout = repository.root().to_owned();
-
-    let mode = Mode::Resume { retry_failed: args.retry_failed };
-    let mut setup = Setup::new(place, plan, repository, &mut info, mode, args.invoke).await?;
-    let spent = state.usage.totals.taken.usd;
-    if args.budget_usd.is_some_and(|total| total <= spent) {
-        let warning =
-            format!("--budget-usd is the new total, and the run has already spent {spent}");
-        setup.warnings.push(warning);
-    }
-    state.info = info;
-    Ok((setup, state, store))
-}
-
-async fn ask_for_windows(plan: &Plan) -> BTreeMap<ModelId, u32> {
+pub(super) async fn ask_for_windows(plan: &Plan) -> BTreeMap<ModelId, u32> {
     let (client, mut windows) = (MeteredClient::new(project::variable), BTreeMap::new());
     for model @ Model { id, context_window, .. } in plan.models_with_unknown_window() {
         match client.context_window(model).await {
@@ -205,20 +153,6 @@ async fn ask_for_windows(plan: &Plan) -> BTreeMap<ModelId, u32> {
         }
     }
     windows
-}
-
-/// Without a flag, a run keeps its stored cap, even if that is no cap.
-fn change_cap(info: &mut RunInfo, args: &ResumeArgs) {
-    if args.no_budget {
-        info.cap = Cap::default();
-        info.overrides.no_budget = true;
-    }
-    if info.cap.usd.is_none() {
-        // A first limit in USD makes compilation check that every model has a price.
-        info.overrides.budget_usd = args.budget_usd;
-    }
-    info.cap.usd = args.budget_usd.or(info.cap.usd);
-    info.cap.tokens = args.budget_tokens.or(info.cap.tokens);
 }
 
 /// Fails if an existing branch is in the way of one that the run will create.

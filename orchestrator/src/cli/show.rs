@@ -9,9 +9,11 @@ use orch_protocol::transcript;
 use serde_json::json;
 
 use super::{Place, Target, no_such_task};
-use crate::error::Error;
+use crate::error::{Error, OrError};
 use crate::report::{self, RunResult};
 use crate::terminal::{self, headline, quoted, sanitize, style_of, styled};
+use orch_base::secrets::Masker;
+use orch_process::output::Outputs;
 
 #[derive(Debug, Args)]
 pub(super) struct RunsArgs {
@@ -33,6 +35,9 @@ pub(super) struct ShowArgs {
     /// List the task's compactions
     #[arg(long, group = "view")]
     compactions: bool,
+    /// Print the whole output of the task's last failed check, or of its command
+    #[arg(long, group = "view")]
+    log: bool,
 }
 
 pub(super) async fn runs(place: &Place, args: &RunsArgs) -> Result<(), Error> {
@@ -74,8 +79,8 @@ pub(super) async fn show(place: &Place, args: ShowArgs) -> Result<(), Error> {
     let (folder, task) = place.target(args.target).await?;
     let (store, state) = folder.read()?;
     let Some(task) = task else {
-        return match (args.prompt || args.compactions, args.json) {
-            (true, _) => Err(Error::new("--prompt and --compactions are about one task")
+        return match (args.prompt || args.compactions || args.log, args.json) {
+            (true, _) => Err(Error::new("--prompt, --compactions and --log are about one task")
                 .hint(format!("name it: `orch show {} TASK`", folder.id))),
             (false, true) => terminal::print_json(&RunResult::of(&state)),
             (false, false) => terminal::print(report::summary(&state, &place.git_for(&state))),
@@ -94,6 +99,11 @@ pub(super) async fn show(place: &Place, args: ShowArgs) -> Result<(), Error> {
     };
     terminal::print(if args.prompt {
         or_none(transcript::render_prompt(&entries), "recorded prompt")
+    } else if args.log {
+        let session = state.session_of(item).map_or("", |session| &session.id);
+        let outputs = Outputs::new(folder.sessions().join(session), Masker::default());
+        let log = transcript::last_log(&entries).map(|shown| outputs.whole(shown)).transpose();
+        or_none(log.or_error(|| format!("cannot read the log of {task}"))?, "log")
     } else if args.compactions {
         or_none(transcript::render_compactions(&entries), "compactions")
     } else {

@@ -1,14 +1,16 @@
 //! The coordinator's effects on the repository.
 
 use futures_util::future::join_all;
-use orch_agents::failure::Failure;
+use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::permission::Permissions;
 use orch_agents::settings::GroupBy;
 use orch_base::git::CommitId;
 use orch_core::effect::{
     BranchMove, BranchUpdate, Diffs, Input, ItemChange, Landed, MoveResult, Moved, PathGroups,
 };
-use orch_git::Repository;
+use orch_git::merge::{Merged, Patch, Series};
+use orch_git::{Repository, blocking};
+use orch_protocol::merge::Source;
 use orch_tools::permissions;
 use tokio_util::sync::CancellationToken;
 
@@ -43,6 +45,33 @@ pub(super) async fn group_paths(
 ) -> Result<PathGroups, Failure> {
     let grouping = Grouping::new(&repository, &commit, by).await?;
     Ok(paths.into_iter().map(|path| (path.clone(), grouping.group_of(&path))).collect())
+}
+
+/// The same parts give the same commit.
+pub(super) async fn combine(
+    repository: Repository,
+    start: CommitId,
+    parts: Vec<Source>,
+    session_id: String,
+) -> Result<CommitId, Failure> {
+    blocking(move || {
+        let deltas = repository.deltas(&Vec::from_iter(parts.iter().map(|it| (&it.start, &it.commit))))?;
+        let time = repository.commit_times(parts.iter().map(|it| &it.commit))?.into_values().max().unwrap_or_default();
+        let mut series = Series::new(repository, start, &session_id)?;
+        for (Source { id, .. }, delta) in parts.iter().zip(&deltas) {
+            let Merged { edits, conflicts } = series.merge(delta)?;
+            if let Some(conflict) = conflicts.first() {
+                let message = format!(
+                    "of its dependencies, {id} conflicts with another in {conflict}; keep each to its \
+                     own package with `paths`, and redo that one with `orch retry`"
+                );
+                return Ok(Err(Failure::new(FailureKind::NoStartingCommit, message)));
+            }
+            series.push(Patch { edits, message: format!("Apply {}", id.replace(char::is_control, " ")), time });
+        }
+        series.commit(series.height()).map(Ok)
+    })
+    .await?
 }
 
 pub(super) async fn update_branches(

@@ -147,6 +147,10 @@ impl<'a> EventLoop<'a> {
                 let groups = git::group_paths(repository(), commit, by, paths);
                 self.query(async move { Input::Groups(merge, groups.await) });
             }
+            Effect::Combine { item, start, parts, session_id } => {
+                let commit = git::combine(repository(), start, parts, session_id);
+                self.query(async move { Input::Combined(item, commit.await) });
+            }
             Effect::UpdateBranches(update) => {
                 self.jobs.spawn(git::update_branches(repository(), update, cancel));
             }

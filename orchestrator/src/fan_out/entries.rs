@@ -93,8 +93,10 @@ impl<'a> Sorter<'a> {
     fn offer(&mut self, entry: Entry, obstacle: Option<&str>) {
         let reason = if self.query.excludes(&entry.path) {
             Some("excluded")
-        } else if !self.query.admits(&entry.path) {
+        } else if !self.query.includes(&entry.path) {
             Some("not matched by `files`")
+        } else if !self.query.admits(&entry.path) {
+            Some("not matched by `containing`")
         } else {
             self.touched.insert(self.group_of(&entry.path));
             obstacle.filter(|_| self.query.is_for_agent)

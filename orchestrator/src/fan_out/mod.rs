@@ -11,16 +11,17 @@ mod owners;
 mod packages;
 mod paths;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::permission::Permissions;
 use orch_base::git::CommitId;
-use orch_base::text::clip;
+use orch_base::text::{clip, decode};
 use orch_core::effect::FanOutItems;
 use orch_git::Repository;
 use orch_git::history::FileChange;
 use orch_workflows::{FileQuery, RenderError};
+use regex::Regex;
 use serde_json::{Value, json};
 
 use self::entries::{Entry, Sorter};
@@ -29,6 +30,7 @@ use self::packages::Packages;
 
 /// The largest diff in one agent's item: about 25,000 tokens.
 const MAX_DIFF_BYTES: usize = 100_000;
+const FILES_READ_AT_ONCE: usize = 1_000;
 const MOST_MESSAGES: usize = 20;
 const LONGEST_MESSAGE: usize = 500;
 
@@ -65,8 +67,16 @@ pub(crate) async fn items(
             Some(Grouping::read(repository, by, now, gone).await?)
         }
     };
-    let (query, permissions) = (query.clone(), permissions.clone());
-    compute(move || {
+    let (mut query, permissions, is_sampled) =
+        (query.clone(), permissions.clone(), query.is_sampled);
+    if let Some(pattern) = &query.containing {
+        let changed: HashSet<_> = changes.iter().map(|change| &change.path).collect();
+        let offered = tracked
+            .iter()
+            .filter(|path| query.admits(path) && (diff_base.is_none() || changed.contains(path)));
+        query.matching = Some(containing(repository, commit, pattern, offered.collect()).await?);
+    }
+    let found = compute(move || {
         let selected = query.select(&[tracked, removed].concat()).map_err(template_failure)?;
         let mut sorter = Sorter::new(&query, grouping.as_ref(), &permissions);
         match diff_base {
@@ -82,9 +92,66 @@ pub(crate) async fn items(
             grouping => file_items(&query, grouping.as_ref(), groups),
         };
         let values = query.limit(values).map_err(template_failure)?;
-        Ok(FanOutItems { values, diff_base, messages, left_out, warnings })
-    })
-    .await?
+        Ok::<_, Failure>(FanOutItems {
+            values,
+            diff_base,
+            messages,
+            sizes: Vec::new(),
+            left_out,
+            warnings,
+        })
+    });
+    let mut found = found.await??;
+    if is_sampled {
+        let files = |item: &Value| {
+            Vec::from_iter(
+                item["files"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|it| Some(it.as_str()?.to_owned())),
+            )
+        };
+        let mut sizes = repository
+            .file_sizes(commit, found.values.iter().flat_map(files).collect())
+            .await?
+            .into_iter();
+        found.sizes =
+            found.values.iter().map(|item| sizes.by_ref().take(files(item).len()).sum()).collect();
+    }
+    Ok(found)
+}
+
+/// Those of `paths` whose text matches.
+async fn containing(
+    repository: &Repository,
+    commit: &CommitId,
+    pattern: &Regex,
+    paths: Vec<&String>,
+) -> Result<HashSet<String>, Failure> {
+    let mut matching = HashSet::new();
+    for paths in paths.chunks(FILES_READ_AT_ONCE) {
+        let unreadable = |error| {
+            Failure::new(
+                FailureKind::Workspace,
+                format!("`containing` cannot read a file: {error}; leave it out with `exclude`"),
+            )
+        };
+        let (contents, pattern) =
+            (repository.read_files(commit, paths).await.map_err(unreadable)?, pattern.clone());
+        let matches = move |bytes: Option<Vec<u8>>| {
+            bytes.is_some_and(|bytes| pattern.is_match(&decode(&bytes).text))
+        };
+        let verdicts: Vec<_> = compute(move || contents.into_iter().map(matches).collect()).await?;
+        matching.extend(
+            paths
+                .iter()
+                .zip(verdicts)
+                .filter(|(_, matches)| *matches)
+                .map(|(path, _)| (*path).clone()),
+        );
+    }
+    Ok(matching)
 }
 
 /// Some of a commit's files, sorted or not.
@@ -134,14 +201,25 @@ fn package_items(
             groups.entry((*dependent).into()).or_default();
         }
     }
+    let chosen = if query.is_ordered { groups.keys().cloned().collect() } else { BTreeSet::new() };
+    let dependencies = packages.changed_dependencies(&chosen);
+    let dependencies_of = |path: &str| {
+        dependencies.get(path).into_iter().flatten().copied().filter(|it| chosen.contains(*it))
+    };
+    // A package has more dependencies than any of them has, unless they form a cycle.
+    let mut groups: Vec<_> = groups.iter().collect();
+    groups.sort_by_cached_key(|(path, _)| dependencies_of(path).count());
     let mut items = Vec::new();
-    for (path, entries) in &groups {
+    for (path, entries) in groups {
         for batch in entries::batches(entries, query) {
             let mut item =
                 item(json!({"name": packages.name_of(path), "path": path}), batch, query);
             if query.changed_since.is_some() {
                 let changed = reached.get(path.as_str()).into_iter().flatten();
                 item["changed_dependencies"] = changed.copied().collect();
+            }
+            if query.is_ordered {
+                item["dependencies"] = dependencies_of(path).collect();
             }
             items.push(item);
         }

@@ -2,6 +2,7 @@
 //!
 //! Every file that goes in is captured, so that a resume compiles the very same workflow.
 
+pub(crate) mod current;
 mod files;
 mod inputs;
 mod likely;

@@ -15,10 +15,14 @@ use orch_git::{Remote, Repository};
 use super::forge::{Account, Forge, NewRequest, Request, State};
 use super::http::{Fault, if_visible, once};
 use super::marker::Section;
-use super::{Job, Run, show, wording};
+use super::{Job, Options, Run, show, wording};
 use crate::error::{Error, OrError};
 use crate::report::result_branches;
+use crate::store::Store;
 use crate::terminal::{self, sanitize};
+use orch_protocol::assignment::Checks;
+use orch_protocol::merge::MergedBranch;
+use orch_protocol::transcript::Entry;
 
 pub(super) struct Results<'a> {
     run: &'a Run,
@@ -28,35 +32,46 @@ pub(super) struct Results<'a> {
 
 struct Branch<'a> {
     name: &'a str,
-    /// The one that was verified, wherever the local branch is now.
-    commit: &'a CommitId,
+    /// The one that was verified or its signed copy, wherever the local branch is now.
+    commit: CommitId,
     title: String,
     description: String,
 }
 
 impl<'a> Results<'a> {
-    pub(super) async fn of(run: &'a Run) -> Result<Self, Error> {
+    pub(super) async fn of(run: &'a Run, options: &Options) -> Result<Self, Error> {
         let (state, mut branches) = (&run.state, Vec::new());
-        let id = &state.info.id;
-        for (merge, output, result) in result_branches(state) {
-            let (name, commit) = (result.branch.as_str(), &result.commit);
-            // Orch was killed before it could move the branch.
-            if state.info.merge_branches.get(name).is_none_or(|(_, at)| at != commit) {
-                return Err(Error::new(format!("the merge into `{name}` did not finish"))
-                    .hint(format!("finish it with `orch resume {id}`")));
-            }
-            let description = wording::description(run, merge, output, result);
-            branches.push(Branch { name, commit, title: wording::title(run, name), description });
-        }
-        branches.retain(|branch| *branch.commit != state.info.base);
+        let (id, base) = (&state.info.id, &state.info.base);
         let elsewhere = |what: &str| {
             Error::new(format!("this checkout lacks {what}"))
                 .hint("publish branches where the run was made, or name that repository with -C")
         };
         let repository = run.checkout.as_ref().ok_or_else(|| elsewhere("the run's commits"))?;
-        for Branch { name, commit, .. } in &branches {
+        let store = run.folder.open()?;
+        for (merge, output, result) in result_branches(state) {
+            let (name, mut commit) = (result.branch.as_str(), result.commit.clone());
             let lacking = |_| elsewhere(&format!("{}, the result for `{name}`", commit.short()));
             repository.resolve(commit.as_str()).await.map_err(lacking)?;
+            // Orch was killed before it could move the branch, or stopped on its way to a new base.
+            let is_in_place =
+                state.info.merge_branches.get(name).is_some_and(|(_, at)| *at == commit);
+            if !is_in_place || !repository.is_ancestor(base, &commit).await? {
+                return Err(Error::new(format!("the merge into `{name}` did not finish"))
+                    .hint(format!("finish it with `orch resume {id}`")));
+            }
+            if commit == *base {
+                continue;
+            }
+            if options.sign && !options.dry_run {
+                commit = repository.signed(base, &commit, &merge.id).await.map_err(|error| {
+                    Error::new(format!("cannot sign `{name}`: {error}"))
+                        .hint("set git's `user.signingKey`, and `gpg.format` for an SSH key")
+                })?;
+            }
+            let instruction = instruction(run, &store, result)?;
+            let description =
+                wording::description(run, (merge, output, result), &commit, instruction);
+            branches.push(Branch { name, commit, title: wording::title(run, name), description });
         }
         if branches.is_empty() {
             terminal::warning(format!(
@@ -66,9 +81,17 @@ impl<'a> Results<'a> {
         Ok(Self { run, repository, branches })
     }
 
-    pub(super) fn preview(&self) -> Result<(), Error> {
+    /// Without a forge to ask, the target can only be expected.
+    pub(super) async fn preview(&self, options: &Options) -> Result<(), Error> {
+        let target = match (&options.target, self.repository.current_branch().await?) {
+            (Some(target), _) => target.clone(),
+            (None, Some(here)) => {
+                format!("{here} (or the default branch, if the remote lacks that)")
+            }
+            (None, None) => "the default branch".to_owned(),
+        };
         self.branches.iter().try_for_each(|it| {
-            show(&format!("Would push {}, and describe it as:", it.name), &it.description)
+            it.show(&format!("Would push {}, and open this request:\n", it.name), &target)
         })
     }
 
@@ -82,12 +105,18 @@ impl<'a> Results<'a> {
             Remote::new(job.target.git_url(), job.target.kind.facts().git_user, &job.token.value);
         let tips = self.repository.branches_of(&remote).await.map_err(|it| git_fault(it, job))?;
         let target = self.target(forge, job, &tips).await?;
-        let record = Record(self.run.folder.path.join("pushed"));
+        let record = Record(self.run.folder.pushed());
         let repository = self.repository;
         let publisher = Publisher { forge, job, repository, account, remote, tips, target, record };
         let mut exit = Exit::Success;
+        let mut requests = Vec::new();
         for branch in &self.branches {
-            match publisher.publish(branch).await {
+            requests.push(forge.requests_from(branch.name).await?);
+        }
+        let open = requests.iter().flatten().filter(|it| it.state == State::Open).count();
+        let mut room = job.options.max_open.unwrap_or(usize::MAX).saturating_sub(open);
+        for (branch, requests) in self.branches.iter().zip(&requests) {
+            match publisher.publish(branch, requests, &mut room).await {
                 Ok(news) => terminal::print(sanitize(&format!("{}: {news}", branch.name)))?,
                 Err(Fault::Invalid(error)) => {
                     terminal::error(&error);
@@ -130,6 +159,35 @@ impl<'a> Results<'a> {
     }
 }
 
+impl Branch<'_> {
+    fn show(&self, opening: &str, target: &str) -> Result<(), Error> {
+        show(&format!("{opening}Title: {}\nTarget: {target}", self.title), &self.description)
+    }
+}
+
+/// The id of the first agent on the branch, and what it was last told to do.
+fn instruction<'a>(
+    run: &Run,
+    store: &Store,
+    branch: &'a MergedBranch,
+) -> Result<Option<(&'a str, String)>, Error> {
+    let is_agent = |id: &&String| run.state.items.get(*id).is_some_and(|item| item.uses_model);
+    let Some((id, session)) = branch
+        .merged
+        .iter()
+        .filter(is_agent)
+        .find_map(|id| Some((id, run.state.sessions.get(id)?)))
+    else {
+        return Ok(None);
+    };
+    Ok(store.entries(&session.id)?.into_iter().rev().find_map(|entry| match entry {
+        Entry::TaskPrompt(prompt) => {
+            Some((id.as_str(), prompt.task.text.split(Checks::HEADING).next()?.to_owned()))
+        }
+        _ => None,
+    }))
+}
+
 struct Publisher<'a, F> {
     forge: &'a F,
     job: &'a Job<'a>,
@@ -143,17 +201,26 @@ struct Publisher<'a, F> {
 
 impl<F: Forge> Publisher<'_, F> {
     /// Returns a description of what was done. [`Fault::Invalid`] concerns only this branch.
-    async fn publish(&self, branch: &Branch<'_>) -> Result<String, Fault> {
-        let requests = self.forge.requests_from(branch.name).await?;
+    /// `room` is how many more requests may be opened.
+    async fn publish(
+        &self,
+        branch: &Branch<'_>,
+        requests: &[Request],
+        room: &mut usize,
+    ) -> Result<String, Fault> {
         let open = requests.iter().find(|it| it.state == State::Open);
         if let (None, Some(ended)) = (open, requests.iter().find(|it| self.settles(it, branch))) {
             let state = if ended.state == State::Merged { "merged" } else { "closed" };
             return Ok(format!("{} was {state}; nothing changed", ended.url));
         }
-        let pushed = self.push(branch, &requests).await?;
+        if open.is_none() && *room == 0 {
+            return Ok("waits until another request is merged or closed (--max-open)".to_owned());
+        }
+        let pushed = self.push(branch, requests).await?;
+        *room -= usize::from(open.is_none());
         let is_dry = self.job.options.dry_run;
         if is_dry {
-            show(&branch.title, &branch.description).map_err(Fault::Other)?;
+            branch.show("", &self.target).map_err(Fault::Other)?;
         }
         let news = match open.map(|open| (open, self.section_of(open))) {
             None if is_dry => format!("would open a request into {}", self.target),
@@ -188,7 +255,7 @@ impl<F: Forge> Publisher<'_, F> {
 
     async fn push(&self, branch: &Branch<'_>, requests: &[Request]) -> Result<&'static str, Fault> {
         let (name, tip) = (branch.name, self.tips.get(branch.name));
-        if tip == Some(branch.commit) {
+        if tip == Some(&branch.commit) {
             return Ok("");
         }
         if let Some(tip) = tip {
@@ -207,14 +274,14 @@ impl<F: Forge> Publisher<'_, F> {
         if self.job.options.dry_run {
             return Ok("would push; ");
         }
-        self.record.add(name, branch.commit).map_err(Fault::Other)?;
-        let commits = [&self.job.run.state.info.base, branch.commit];
+        self.record.add(name, &branch.commit).map_err(Fault::Other)?;
+        let commits = [&self.job.run.state.info.base, &branch.commit];
         let Err(error) = self.repository.push(&self.remote, name, commits, tip).await else {
             return Ok("pushed; ");
         };
         // The connection may have been cut after the remote took it.
         match self.repository.branches_of(&self.remote).await {
-            Ok(tips) if tips.get(name) == Some(branch.commit) => Ok("pushed; "),
+            Ok(tips) if tips.get(name) == Some(&branch.commit) => Ok("pushed; "),
             _ => Err(git_fault(error, self.job)),
         }
     }

@@ -59,6 +59,8 @@ impl Comment {
 pub(super) struct Thread {
     /// What the forge resolves it by.
     pub(super) id: String,
+    /// `None` for a discussion that is about no file.
+    pub(super) path: Option<String>,
     pub(super) first: Comment,
     pub(super) replies: Vec<Comment>,
     pub(super) is_resolved: bool,

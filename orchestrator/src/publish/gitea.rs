@@ -124,7 +124,7 @@ impl Forge for Gitea {
         all.sort_by_key(|it| it.comment.id);
         let mut threads = Vec::<(_, Thread)>::new();
         for ReviewComment { comment, resolver, path, position, original_position } in all {
-            let line = (path, position, original_position);
+            let line = (path.clone(), position, original_position);
             let starts_thread = comment.body.as_deref().is_some_and(marker::starts);
             match threads.iter_mut().rfind(|(own, _)| *own == line).filter(|_| !starts_thread) {
                 Some((_, thread)) => thread.replies.push(comment),
@@ -132,7 +132,14 @@ impl Forge for Gitea {
                     let (id, is_resolved) = (comment.id.to_string(), resolver.is_some());
                     threads.push((
                         line,
-                        Thread { id, first: comment, replies: Vec::new(), is_resolved, resolver },
+                        Thread {
+                            id,
+                            path: Some(path),
+                            first: comment,
+                            replies: Vec::new(),
+                            is_resolved,
+                            resolver,
+                        },
                     ));
                 }
             }

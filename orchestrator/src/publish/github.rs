@@ -78,6 +78,7 @@ struct ReviewComment {
     #[serde(flatten)]
     comment: Comment,
     node_id: String,
+    path: Option<String>,
     in_reply_to_id: Option<u64>,
 }
 
@@ -203,7 +204,7 @@ impl Forge for GitHub {
         let states =
             if all.is_empty() { HashMap::new() } else { self.thread_states(number).await? };
         let mut threads = Vec::<Thread>::new();
-        for ReviewComment { comment, node_id, in_reply_to_id } in all {
+        for ReviewComment { comment, node_id, path, in_reply_to_id } in all {
             if let Some(first) = in_reply_to_id {
                 if let Some(thread) = threads.iter_mut().find(|thread| thread.first.id == first) {
                     thread.replies.push(comment);
@@ -213,6 +214,7 @@ impl Forge for GitHub {
             let state = states.get(&node_id).unwrap_or(&Value::Null);
             threads.push(Thread {
                 id: state["id"].as_str().unwrap_or_default().to_owned(),
+                path,
                 first: comment,
                 replies: Vec::new(),
                 is_resolved: state["isResolved"] == true,

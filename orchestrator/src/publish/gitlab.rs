@@ -59,6 +59,8 @@ struct Note {
     system: bool,
     resolved: Option<bool>,
     resolved_by: Option<User>,
+    #[serde(default)]
+    position: Value,
 }
 
 impl From<MergeRequest> for Request {
@@ -166,9 +168,11 @@ impl Forge for GitLab {
         let thread = |Discussion { id, notes }| {
             // GitLab adds a note in the pusher's name when the line changes.
             let mut notes = notes.into_iter().filter(|note: &Note| !note.system);
-            let Note { comment: first, resolved, resolved_by: resolver, .. } = notes.next()?;
+            let Note { comment: first, resolved, resolved_by: resolver, position, .. } =
+                notes.next()?;
             let replies = notes.map(|note| note.comment).collect();
-            Some(Thread { id, first, replies, is_resolved: resolved == Some(true), resolver })
+            let path = position["new_path"].as_str().map(str::to_owned);
+            Some(Thread { id, path, first, replies, is_resolved: resolved == Some(true), resolver })
         };
         Ok(all.into_iter().filter_map(thread).collect())
     }

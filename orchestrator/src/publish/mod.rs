@@ -12,6 +12,7 @@ mod gitlab;
 mod http;
 mod kind;
 mod marker;
+mod notes;
 mod placement;
 mod review;
 mod target;
@@ -33,6 +34,7 @@ use self::github::GitHub;
 use self::gitlab::GitLab;
 use self::http::Api;
 use self::kind::{Kind, Token};
+pub(crate) use self::notes::NotesFile;
 use self::target::{ForgeTarget, TargetArgs};
 pub(crate) use self::threads::ThreadsFile;
 use crate::error::Error;
@@ -51,6 +53,12 @@ pub(crate) struct Options {
     /// The branch that those requests go into [default: this branch, else the default one]
     #[arg(long, value_name = "BRANCH", requires = "branches")]
     target: Option<String>,
+    /// Keep at most this many of the run's requests open; the other branches wait
+    #[arg(long, value_name = "N", requires = "branches")]
+    max_open: Option<usize>,
+    /// Sign the commits, with the key that git is configured with
+    #[arg(long, requires = "branches")]
+    sign: bool,
     /// Print what would be published, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -82,6 +90,15 @@ pub(crate) struct ThreadsOptions {
     whereabouts: TargetArgs,
 }
 
+#[derive(Debug, Args)]
+pub(crate) struct NotesOptions {
+    /// Wait for rate limits for at most this long in all
+    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    max_wait: u64,
+    #[command(flatten, next_help_heading = "Where, if not in CI")]
+    whereabouts: TargetArgs,
+}
+
 /// What there is to publish.
 pub(crate) struct Run {
     pub(crate) state: RunState,
@@ -101,11 +118,12 @@ impl Run {
 
 /// An `Err` is a configuration error, found before anything was sent.
 pub(crate) async fn publish(run: &Run, options: &Options) -> Result<Exit, Error> {
-    let results = if options.branches { Some(branches::Results::of(run).await?) } else { None };
+    let results =
+        if options.branches { Some(branches::Results::of(run, options).await?) } else { None };
     if options.dry_run && !Token::is_any_set(&variable) {
         terminal::warning("no token is set, so the forge was not asked what is already published");
         match &results {
-            Some(results) => results.preview()?,
+            Some(results) => results.preview(options).await?,
             None => review::preview(run, options).await?,
         }
         return Ok(Exit::Success);
@@ -145,6 +163,23 @@ pub(crate) async fn print_threads(
         Kind::GitLab => print(&GitLab::new(api, &target), &target, options).await,
         Kind::Gitea => print(&Gitea::new(api, &target), &target, options).await,
     }))
+}
+
+/// Prints a [`NotesFile`]. An `Err` is a configuration error.
+pub(crate) async fn print_notes(run: &Run, options: &NotesOptions) -> Result<Exit, Error> {
+    let (target, _, api) =
+        connect(run.checkout.as_ref(), &options.whereabouts, options.max_wait).await?;
+    let notes = match target.kind {
+        Kind::GitHub => notes::read(&GitHub::new(api, &target), &run.state).await,
+        Kind::GitLab => notes::read(&GitLab::new(api, &target), &run.state).await,
+        Kind::Gitea => notes::read(&Gitea::new(api, &target), &run.state).await,
+    };
+    Ok(reported(
+        notes
+            .map_err(Error::from)
+            .and_then(|notes| terminal::print_json(&notes))
+            .map(|()| Exit::Success),
+    ))
 }
 
 async fn connect(

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use orch_base::git::CommitId;
+use orch_base::script::readable;
 use orch_base::text::plural;
 use orch_core::review::coverage::is_undone;
 use orch_core::review::{Review, RunFinding};
@@ -141,11 +142,12 @@ pub(super) fn title(run: &Run, branch: &str) -> String {
 }
 
 /// What is on `branch`, how it was checked, and what the run did not get onto any branch.
+/// `commit` is the one that is pushed, and `instruction` the id and the prompt of one item.
 pub(super) fn description(
     run: &Run,
-    merge: &Session,
-    output: &MergeOutput,
-    branch: &MergedBranch,
+    (merge, output, branch): (&Session, &MergeOutput, &MergedBranch),
+    commit: &CommitId,
+    instruction: Option<(&str, String)>,
 ) -> String {
     let state = &run.state;
     let brief = |foreign: &str, width| headline(&run.masker.mask(foreign), width);
@@ -159,15 +161,35 @@ pub(super) fn description(
         page.text += &format!("\nThis is one of {count} branches; the cost is the whole run's.\n");
     }
 
-    let tip = code(branch.commit.short());
+    let block = |foreign: &str| {
+        format!("\n{}\n", code_block("", &clipped(run.masker.mask(foreign).trim(), 4_000)))
+    };
+    if let Some((id, prompt)) = &instruction {
+        page.text += &format!(
+            "\n### Instruction\n\nAs {} was given it:\n{}",
+            code(&brief(id, 160)),
+            block(prompt)
+        );
+    }
+    let command = |script: &String| block(&readable(script));
     if merge.verify.is_empty() {
         page.text +=
             "\n### Not verified\n\nThe merge has no `verify`, so nothing was run on this branch.\n";
     } else {
-        page.text += &format!("\n### Verified\n\nThe last commit, {tip}, passed:\n");
-        let block =
-            |it: &String| format!("\n{}\n", code_block("", &clipped(&run.masker.mask(it), 2_000)));
-        page.list(4, merge.verify.iter().map(block), "command");
+        page.text +=
+            &format!("\n### Verified\n\nThe last commit, {}, passed:\n", code(commit.short()));
+        page.list(4, merge.verify.iter().map(command), "command");
+    }
+    let first = branch
+        .merged
+        .iter()
+        .find_map(|id| state.sessions.get(id).filter(|it| !it.verify.is_empty()));
+    if let Some(item) = first.filter(|it| it.verify != merge.verify) {
+        page.text += &format!(
+            "\nEach item passed its own `verify`. That of {} was:\n",
+            code(&brief(&item.item, 160))
+        );
+        page.list(4, item.verify.iter().map(command), "command");
     }
 
     let rejected =
@@ -194,7 +216,7 @@ pub(super) fn description(
         page.text += &format!("\n### Left out of the run's branches ({})\n\n", left_out.len());
         page.list(1, left_out.into_iter(), "item");
     }
-    marker::Section::around(&without_commands(&page.text), &state.info.id, &branch.commit)
+    marker::Section::around(&without_commands(&page.text), &state.info.id, commit)
 }
 
 /// Whether `stored` equals `new`, apart from the line ends and trimming that a forge changes.

@@ -10,9 +10,10 @@ use orch_base::git::CommitId;
 use orch_base::secrets::Masker;
 use orch_base::text::plural;
 use orch_core::completion::Completion;
+use orch_core::nights::nights;
 use orch_core::review::coverage::{is_complete, undone, unreviewed};
 use orch_core::review::{Review, RunFinding};
-use orch_core::state::{DiffBase, Item, LeftOut, RunState};
+use orch_core::state::{DiffBase, Item, LeftOut, Night, RunState};
 use orch_core::status::{Exit, Status};
 use orch_core::usage::Cost;
 use orch_protocol::merge::MergeOutput;
@@ -46,6 +47,7 @@ pub(crate) struct Digest {
     pub(super) unreviewed: Vec<LeftOut>,
     /// Whether all the work was done, so that a finding that is absent was not found.
     pub(super) is_complete: bool,
+    pub(super) nights: Vec<[String; 6]>,
     pub(super) items: Vec<Row>,
 }
 
@@ -98,6 +100,7 @@ impl Digest {
             review: review.masked(masker),
             unreviewed: unreviewed(state).into_iter().map(left_out).collect(),
             is_complete: is_complete(state),
+            nights: night_rows(state),
             items: items.into_iter().map(row).collect(),
         }
     }
@@ -226,4 +229,31 @@ pub(crate) fn spent_of_cap(state: &RunState) -> String {
     let usd = cap.usd.map(|cap| format!(" of {cap}")).unwrap_or_default();
     let tokens = cap.tokens.map(|cap| format!(" and {} of {cap} tokens", totals.taken.tokens));
     format!("{}{usd}{}", totals.cost(), tokens.unwrap_or_default())
+}
+
+pub(super) const NIGHT_COLUMNS: [&str; 6] =
+    ["Started (UTC)", "Base", "Done", "Failed", "Remaining", "Spent"];
+
+/// Empty unless a fan-out has been worked on more than once, or under a nightly cap.
+pub(super) fn night_rows(state: &RunState) -> Vec<[String; 6]> {
+    let all = nights(state);
+    let has_items = all.iter().any(|it| it.done + it.failed + it.remaining > 0);
+    let row = |it: &Night| {
+        let cost = column_cost(Cost::Exact(it.spent_usd_ticks));
+        let [done, failed, remaining] =
+            [it.done, it.failed, it.remaining].map(|count| count.to_string());
+        let spent = if it.spent_is_exact { cost } else { format!("{cost} (not exact)") };
+        [
+            it.started.strftime("%F %R").to_string(),
+            it.base.short().to_owned(),
+            done,
+            failed,
+            remaining,
+            spent,
+        ]
+    };
+    all.iter()
+        .filter(|_| has_items && (all.len() > 1 || state.info.nights.cap.is_some()))
+        .map(row)
+        .collect()
 }

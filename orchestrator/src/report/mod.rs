@@ -13,6 +13,7 @@ mod github;
 mod html;
 mod junit;
 pub(crate) mod markdown;
+mod next_steps;
 mod prose;
 mod result;
 mod sarif;

@@ -5,9 +5,10 @@ use orch_agents::finding::Unplaced;
 use orch_agents::money::Ticks;
 use orch_base::git::CommitId;
 use orch_core::completion::Completion;
+use orch_core::nights::nights;
 use orch_core::review::coverage::{dropped_findings, unreviewed};
 use orch_core::review::{Refuted, Review, RunFinding};
-use orch_core::state::{Enforcement, LeftOut, RunState};
+use orch_core::state::{Enforcement, LeftOut, Night, RunState};
 use orch_core::status::Status;
 use orch_core::usage::Usage;
 use serde::Serialize;
@@ -28,6 +29,7 @@ pub(crate) struct RunResult<'a> {
     budget: Budget,
     usage: &'a Usage,
     forecast: Option<Forecast>,
+    nights: Vec<Night>,
     findings: Vec<RunFinding>,
     dismissed_findings: Vec<RunFinding>,
     refuted_findings: Vec<Refuted>,
@@ -63,6 +65,7 @@ impl<'a> RunResult<'a> {
             },
             usage: &state.usage,
             forecast: Forecast::of(state),
+            nights: nights(state),
             findings: review.open,
             dismissed_findings: review.dismissed,
             refuted_findings: review.refuted,

@@ -5,21 +5,21 @@ use std::time::Duration;
 
 use orch_agents::failure::FailureKind;
 use orch_agents::finding::Severity;
-use orch_agents::money::Ticks;
 use orch_base::text::plural;
+use orch_core::causes::{Cause, causes};
 use orch_core::completion::Completion;
 use orch_core::review::Review;
 use orch_core::review::coverage::unreviewed;
 use orch_core::state::{Item, RunState};
-use orch_core::status::Status;
 use orch_core::usage::Cost;
 
-use super::digest::{SCRIPTED, against, column_cost, final_summary, spending, tally};
-use super::findings::{self, Aside, Verdict};
-use super::{Forecast, result_branches};
-use crate::terminal::{
-    self, BAD, BOLD, DIM, WARY, headline, indented, quoted, sanitize, style_of, styled,
+use super::Forecast;
+use super::digest::{
+    NIGHT_COLUMNS, SCRIPTED, against, column_cost, final_summary, night_rows, spending, tally,
 };
+use super::findings::{self, Aside, Verdict};
+use super::next_steps::next_steps;
+use crate::terminal::{self, BAD, BOLD, DIM, WARY, headline, indented, sanitize, style_of, styled};
 
 /// A task with more items than this shows only so many of each status.
 const ROWS_PER_STATUS: usize = 12;
@@ -33,9 +33,15 @@ const UNREVIEWED_SHOWN: usize = 8;
 pub(crate) fn summary(state: &RunState, git: &str) -> String {
     let completions = completions(state);
     let mut parts = vec![table(&completions)];
-    let failed = completions.iter().filter(|it| it.fails_the_run() && !has_rejected(it));
-    for (id, error) in failed.filter_map(|it| Some((it.id, it.error?))).take(FAILURES_IN_FULL) {
-        parts.push(format!("{} failed:\n{}", styled(BOLD, sanitize(id)), indented(&error.message)));
+    let mut causes = causes(state);
+    causes.retain(|cause| !has_rejected(&Completion::of(state, cause.items[0])));
+    parts.extend(causes.iter().take(FAILURES_IN_FULL).map(cause));
+    if let Some(rest) = causes.get(FAILURES_IN_FULL..).filter(|rest| !rest.is_empty()) {
+        let items = plural(rest.iter().map(|it| it.items.len()).sum(), "more item");
+        parts.push(styled(
+            DIM,
+            format!("{items} failed, for {}.", plural(rest.len(), "other cause")),
+        ));
     }
     parts.extend(completions.iter().filter_map(merge));
     let review = Review::of(state);
@@ -45,8 +51,19 @@ pub(crate) fn summary(state: &RunState, git: &str) -> String {
     parts.extend(
         final_summary.map(|(id, text)| format!("{}:\n{}", styled(BOLD, id), indented(text))),
     );
+    let nights = night_rows(state);
+    parts.extend((!nights.is_empty()).then(|| terminal::table(NIGHT_COLUMNS, nights)));
     parts.push(closing(state, git));
     parts.join("\n\n")
+}
+
+fn cause(Cause { example, items }: &Cause<'_>) -> String {
+    let first = styled(BOLD, sanitize(&items[0].id));
+    let heading = match items.len() {
+        1 => format!("{first} failed"),
+        count => format!("{count} items failed like {first}"),
+    };
+    format!("{heading}:\n{}", indented(&example.message))
 }
 
 fn completions(state: &RunState) -> Vec<Completion<'_>> {
@@ -225,60 +242,6 @@ pub(crate) fn closing(state: &RunState, git: &str) -> String {
         lines.push(format!("  {command:width$}  {}", styled(DIM, format!("# {why}"))));
     }
     lines.join("\n")
-}
-
-fn next_steps(
-    state: &RunState,
-    completions: &[Completion],
-    forecast: Option<&Forecast>,
-    git: &str,
-) -> Vec<(String, &'static str)> {
-    let id = &state.info.id;
-    let has = |kind| completions.iter().any(|it| it.error.is_some_and(|error| error.kind == kind));
-    let is_cancelled = |it: &Completion| it.status == Status::Cancelled && it.parent.is_none();
-    let is_stopped = state.info.ending.as_ref().is_some_and(|ending| ending.cause.is_some());
-    let mut steps = Vec::new();
-    if state.status() == Status::Running {
-        steps.push((format!("orch cancel {id}"), "stop it, and save its work"));
-    } else if has(FailureKind::Budget) {
-        steps.push((
-            format!("orch resume {id}{}", top_up(state, forecast)),
-            "go on, with a new total",
-        ));
-    } else if is_stopped || has(FailureKind::Sample) || completions.iter().any(is_cancelled) {
-        steps.push((format!("orch resume {id}"), "do what is left"));
-    }
-    if let Some(failed) = completions.iter().find(|it| it.fails_the_run()) {
-        steps.push((format!("orch show {id} {}", quoted(failed.id)), "see what happened"));
-        steps.push((format!("orch resume {id} --retry-failed"), "try the failed ones again"));
-    } else if let Some(item) = completions.iter().find(|it| it.turns > 0) {
-        steps.push((format!("orch show {id} {}", quoted(item.id)), "read a transcript"));
-    }
-    let merged: Vec<_> = result_branches(state).iter().map(|(.., it)| quoted(&it.branch)).collect();
-    if !merged.is_empty() {
-        let why = if merged.len() > 3 { "review the first branches" } else { "review the merge" };
-        let (branches, base) = (merged[..merged.len().min(3)].join(" "), state.info.base.short());
-        steps.push((format!("{git} log --patch {branches} ^{base} --"), why));
-        steps.push((format!("orch publish {id} --branches"), "push it, and open requests"));
-    } else if completions.iter().any(|it| it.branch.is_some()) {
-        let range = format!("--branches='orch/{id}/*' ^{}", state.info.base.short());
-        steps.push((format!("{git} log --patch {range}"), "review the changes"));
-    }
-    steps
-}
-
-/// Flags for a budget that would probably finish the run.
-fn top_up(state: &RunState, forecast: Option<&Forecast>) -> String {
-    const CENT: u64 = 100_000_000;
-    let usd = state.info.cap.usd.map(|cap| {
-        let wanted =
-            forecast.map(|forecast| forecast.high_usd_ticks).unwrap_or_default().max(cap + cap);
-        let cents = wanted.get().div_ceil(CENT).max(1);
-        format!(" --budget-usd {}", Ticks::new(cents.saturating_mul(CENT)).to_usd())
-    });
-    let tokens =
-        state.info.cap.tokens.map(|cap| format!(" --budget-tokens {}", cap.saturating_mul(2)));
-    usd.into_iter().chain(tokens).collect()
 }
 
 /// The heading of one item's transcript.

@@ -64,19 +64,23 @@ impl Runs {
         files: &Captured,
     ) -> Result<(RunFolder, RunLock, Store), Error> {
         let folder = self.folder(&info.id);
-        let unwritable = |error: io::Error| {
-            Error::new(format!("cannot write to {}: {error}", self.dir.display()))
-                .hint("free some disk space, or point ORCH_STATE_DIR at a writable folder")
-        };
-        // Transcripts hold source code, so they are for their owner alone.
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.dir).map_err(unwritable)?;
-        fs::create_dir(&folder.path).map_err(unwritable)?;
+        self.make_dir()?;
+        fs::create_dir(&folder.path).map_err(|error| self.unwritable(error))?;
         let lock = folder.lock()?;
         let store = Store::create(&folder.database(), info, files)?;
-        let marker = repository.as_os_str().as_encoded_bytes();
-        write_atomic(&folder.path.join("repository"), marker, Durability::Synced)
-            .map_err(unwritable)?;
+        folder.set_repository(repository).map_err(|error| self.unwritable(error))?;
         Ok((folder, lock, store))
+    }
+
+    /// Transcripts hold source code, so they are for their owner alone.
+    pub(super) fn make_dir(&self) -> Result<&Path, Error> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.dir);
+        made.map(|()| self.dir.as_path()).map_err(|error| self.unwritable(error))
+    }
+
+    pub(super) fn unwritable(&self, error: io::Error) -> Error {
+        Error::new(format!("cannot write to {}: {error}", self.dir.display()))
+            .hint("free some disk space, or point ORCH_STATE_DIR at a writable folder")
     }
 
     /// Newest first.
@@ -115,6 +119,19 @@ impl RunFolder {
     /// The git directory of its repository; `None` for a run that never finished starting.
     pub(crate) fn repository(&self) -> Option<PathBuf> {
         fs::read(self.path.join("repository")).ok().map(|bytes| OsString::from_vec(bytes).into())
+    }
+
+    pub(super) fn set_repository(&self, git_dir: &Path) -> io::Result<()> {
+        write_atomic(
+            &self.path.join("repository"),
+            git_dir.as_os_str().as_encoded_bytes(),
+            Durability::Synced,
+        )
+    }
+
+    /// The log of what `orch publish` has pushed.
+    pub(crate) fn pushed(&self) -> PathBuf {
+        self.path.join("pushed")
     }
 
     pub(crate) fn database(&self) -> PathBuf {

@@ -3,6 +3,7 @@
 //! A batch of changes is durable as a whole or not at all. The format has a version; an older one
 //! is migrated on opening, and a newer one is refused.
 
+pub(crate) mod archive;
 mod folder;
 pub(crate) mod timeline;
 mod writer;
@@ -47,8 +48,7 @@ pub(crate) struct Store {
 impl Store {
     pub(crate) fn create(path: &Path, info: &RunInfo, files: &Captured) -> Result<Self, Error> {
         let mut store = Self::connect(path, OpenFlags::default())?;
-        let mode = store.connection.pragma_update(None, "journal_mode", "WAL");
-        mode.map_err(|error| unwritable(path, error))?;
+        store.use_write_ahead_log()?;
         store.transact(|transaction| {
             migrate(transaction, 0)?;
             insert_sources(transaction, files)?;
@@ -79,6 +79,12 @@ impl Store {
         Ok(store)
     }
 
+    fn use_write_ahead_log(&self) -> Result<(), Error> {
+        self.connection
+            .pragma_update(None, "journal_mode", "WAL")
+            .map_err(|error| unwritable(&self.path, error))
+    }
+
     fn connect(path: &Path, flags: OpenFlags) -> Result<Self, Error> {
         let connect = || -> rusqlite::Result<_> {
             let connection = Connection::open_with_flags(path, flags)?;
@@ -97,6 +103,21 @@ impl Store {
             let mut insert = transaction.prepare_cached("INSERT INTO events (event) VALUES (?)")?;
             events.iter().try_for_each(|event| Ok(insert.execute([json(event)?]).map(drop)?))
         })
+    }
+
+    /// Replaces the run's files, together with the changes that go with them.
+    pub(crate) fn revise(&mut self, files: &Captured, changes: &[Change]) -> Result<(), Error> {
+        self.transact(|transaction| {
+            transaction.execute("DELETE FROM sources", [])?;
+            insert_sources(transaction, files)?;
+            changes.iter().try_for_each(|change| write(transaction, change))
+        })
+    }
+
+    /// Writes a consistent copy, in one file.
+    fn copy_to(&self, path: &Path) -> Result<(), Error> {
+        let copied = self.connection.execute("VACUUM INTO ?", [path.to_string_lossy()]);
+        copied.map(drop).map_err(|error| unwritable(path, error))
     }
 
     pub(crate) fn state(&self) -> Result<RunState, Error> {

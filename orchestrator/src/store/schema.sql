@@ -3,7 +3,7 @@
 -- `orch_version` stays here in every format, so that an older orch can name a newer one.
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
 
--- The workflow and every file that it names, as they were when the run began.
+-- The workflow and every file that it names, as they were when the run began or was last retried.
 CREATE TABLE sources (role TEXT NOT NULL, path TEXT NOT NULL, bytes BLOB NOT NULL) STRICT;
 
 CREATE TABLE items (id TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT;

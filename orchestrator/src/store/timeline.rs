@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use orch_agents::money::Ticks;
 use orch_agents::usage::Charge;
+use orch_protocol::link::Phase;
 use serde::Deserialize;
 
 use super::{Store, json_at};
@@ -19,6 +20,8 @@ pub(crate) struct Timeline {
     pub(crate) resumes: Vec<u64>,
     /// By item, the intervals in which it ran.
     pub(crate) spans: HashMap<String, Vec<(u64, u64)>>,
+    /// By item, the intervals that went to something other than its own work.
+    pub(crate) phases: HashMap<String, Vec<(Phase, u64, u64)>>,
     /// The known cost so far, after each request.
     pub(crate) spending: Vec<(u64, Ticks)>,
 }
@@ -37,6 +40,10 @@ enum Event {
     RunStarted,
     TaskStarted {
         id: String,
+    },
+    TaskPhase {
+        id: String,
+        phase: Phase,
     },
     TaskEnded {
         id: String,
@@ -68,6 +75,7 @@ struct Reader {
     /// When the current invocation began, by the clock and in running time.
     origin: Option<(Timestamp, u64)>,
     open: HashMap<String, u64>,
+    open_phases: HashMap<String, (Phase, u64)>,
     spent: Ticks,
 }
 
@@ -82,7 +90,15 @@ impl Reader {
         let since = u64::try_from(time.as_millisecond() - began.as_millisecond()).unwrap_or(0);
         let now = self.timeline.duration_ms.max(offset + since);
         self.timeline.duration_ms = now;
+        if let Event::TaskStarted { id } | Event::TaskPhase { id, .. } | Event::TaskEnded { id } =
+            &event
+            && let Some((id, (phase, start))) = self.open_phases.remove_entry(id)
+        {
+            self.timeline.phases.entry(id).or_default().push((phase, start, now));
+        }
         match event {
+            Event::TaskPhase { phase: Phase::Work, .. } => {}
+            Event::TaskPhase { id, phase } => _ = self.open_phases.insert(id, (phase, now)),
             Event::TaskStarted { id } => _ = self.open.entry(id).or_insert(now),
             Event::TaskEnded { id } => {
                 if let Some(start) = self.open.remove(&id) {
@@ -103,6 +119,13 @@ impl Reader {
 
     /// Ends the spans that a killed orch left open, at the time of its last event.
     fn end_open_spans(&mut self) {
+        for (id, (phase, start)) in self.open_phases.drain() {
+            self.timeline.phases.entry(id).or_default().push((
+                phase,
+                start,
+                self.timeline.duration_ms,
+            ));
+        }
         for (id, start) in self.open.drain() {
             self.timeline.spans.entry(id).or_default().push((start, self.timeline.duration_ms));
         }
@@ -131,6 +154,7 @@ mod tests {
         for (second, event) in [
             (100, begin(false)),
             (101, start()),
+            (102, RunEvent::TaskPhase { id: "t".into(), phase: Phase::Verify }),
             (103, pay()),
             (900, begin(true)),
             (901, start()),
@@ -146,6 +170,7 @@ mod tests {
             duration_ms: 6000,
             resumes: vec![3000],
             spans: [("t".to_owned(), vec![(1000, 3000), (4000, 5000)])].into(),
+            phases: [("t".to_owned(), vec![(Phase::Verify, 2000, 3000)])].into(),
             spending: vec![(3000, Ticks::new(7)), (4000, Ticks::new(14))],
         };
         assert_eq!(reader.timeline, expected);

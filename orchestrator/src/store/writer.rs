@@ -49,6 +49,10 @@ impl Writer {
         &self.store
     }
 
+    pub(crate) fn store_mut(&mut self) -> &mut Store {
+        &mut self.store
+    }
+
     /// Stores the batch in one transaction. Returns the result, and its events with timestamps.
     pub(crate) fn write(&mut self, run_id: &str, batch: Batch) -> (Written, Vec<Stamped>) {
         let time = Timestamp::now();

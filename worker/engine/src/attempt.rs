@@ -65,6 +65,7 @@ async fn attempt(
         rejections: 0,
         has_overflowed: false,
         has_asked: false,
+        clean_texts: Default::default(),
         is_budget_low: false,
         context,
         state,

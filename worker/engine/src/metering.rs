@@ -122,8 +122,12 @@ impl Run<'_> {
             Err(refusal) => return Ok(Err(refusal)),
         };
         for text in request.texts_mut() {
-            if let Cow::Owned(masked) = masker.mask(text) {
-                *text = masked;
+            let digest = blake3::hash(text.as_bytes());
+            if !self.clean_texts.contains(&digest) {
+                match masker.mask(text) {
+                    Cow::Owned(masked) => *text = masked,
+                    Cow::Borrowed(_) => _ = self.clean_texts.insert(digest),
+                }
             }
         }
         self.note_results(&request);
@@ -215,7 +219,7 @@ impl Run<'_> {
         let count = Count::of(size, settlement.charge);
         let reply = Reply { turn, stop: reply.stop, output_limit, count, masked_calls };
         let (settlement, entries) = (Some(settlement), vec![Entry::Reply(reply)]);
-        self.record(Record { settlement, entries, warnings: Vec::new() }).await?;
+        self.record(Record { settlement, entries, ..Record::default() }).await?;
         (self.rejections, self.has_overflowed) = (0, false);
         saved.and(stored).map(|()| raw)
     }

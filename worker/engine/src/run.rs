@@ -5,6 +5,7 @@ use orch_protocol::link::Record;
 use orch_protocol::transcript::{Answer, Entry};
 use orch_providers::RawReply;
 use orch_providers::forward::PromptMeter;
+use std::collections::HashSet;
 
 use crate::EngineContext;
 use crate::home::Home;
@@ -35,6 +36,8 @@ pub(crate) struct Run<'a> {
     pub has_overflowed: bool,
     /// The program has sent a request, so it knows the proxy.
     pub has_asked: bool,
+    /// The texts that hold no secret. Each request repeats most of the one before.
+    pub clean_texts: HashSet<blake3::Hash>,
     pub is_budget_low: bool,
 }
 

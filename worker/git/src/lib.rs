@@ -29,9 +29,11 @@ mod push;
 mod raw_diff;
 mod read;
 mod repository;
+mod sign;
 mod submodules;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
 pub use error::{Error, Result};
 pub use identity::repository_name;

@@ -27,6 +27,24 @@ impl Repository {
         self.abortable(move |repository| repository.read_objects(&names)).await
     }
 
+    /// The size of each path's file in bytes, or 0 if it has none.
+    pub async fn file_sizes(&self, commit: &CommitId, paths: Vec<String>) -> Result<Vec<u64>> {
+        let commit = commit.clone();
+        self.abortable(move |repository| {
+            let listing = repository.listing(&commit)?;
+            let id = |path: &String| {
+                listing
+                    .get(Path::new(path))
+                    .map_or("none\n".to_owned(), |it| format!("{}\n", it.id))
+            };
+            let git = repository
+                .git("cat-file --batch-check=%(objectsize)")
+                .input(paths.iter().map(id).collect::<String>().into());
+            Ok(git.text()?.lines().map(|size| size.parse().unwrap_or(0)).collect())
+        })
+        .await
+    }
+
     /// Each symbolic link of the commit, with its target.
     pub async fn links(&self, commit: &CommitId) -> Result<Vec<(String, String)>> {
         let commit = commit.clone();

@@ -124,7 +124,7 @@ fn answer(
     masker.mask_json(&mut output);
     let summary = masker.mask(without_thinking(&summary)).into_owned();
     let submission = Submission { summary, output, blocked, dropped_findings: 0 };
-    Answer { result: success(call, "Accepted."), effect: Effect::Submitted(submission) }
+    Answer { result: success(call, "Received."), effect: Effect::Submitted(submission) }
 }
 
 /// The output, or what is wrong with it.

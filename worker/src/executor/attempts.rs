@@ -8,10 +8,10 @@ use orch_git::pool::{Changes, Worktree};
 use orch_protocol::transcript::Entry;
 use serde_json::Value;
 
-use super::TaskContext;
 use super::checks::CheckFailure;
-use super::ladder::{AttemptState, Next, spends_an_attempt};
+use super::ladder::{ATTEMPTS_LEFT, AttemptState, Next, spends_an_attempt};
 use super::runner::Runner;
+use super::{TaskContext, revision};
 
 const VERIFIED: &str = "verified";
 const UNCHANGED: &str = "No file was changed.";
@@ -56,7 +56,11 @@ impl Attempt<'_> {
         let mut snapshot = self.worktree.current_snapshot().await?;
         let state = AttemptState::of(&rungs, self.history);
         let next = state.after(&cause, snapshot.as_ref(), assignment.checks.attempts);
-        let CheckFailure { failure, feedback } = cause;
+        let CheckFailure { failure, mut feedback } = cause;
+        if matches!(next, Next::Retry | Next::Restart(_)) {
+            feedback +=
+                &format!("\n\n{ATTEMPTS_LEFT}{}.", assignment.checks.attempts - state.failed - 1);
+        }
         let mut restart = None;
         match next {
             Next::OutOfAttempts | Next::Futile => {
@@ -70,7 +74,7 @@ impl Attempt<'_> {
                     "An earlier attempt at this task failed, and its changes were discarded. \
                      What it was told:\n\n{feedback}"
                 );
-                restart = Some(rungs[rung].restart(told));
+                restart = Some(rungs[rung].restart(told, None));
             }
             Next::Retry if self.runner.is_agent() => {}
             Next::Retry => snapshot = Some(assignment.start.clone()),
@@ -85,6 +89,14 @@ impl Attempt<'_> {
             self.worktree.thaw().await?;
         }
         Ok(())
+    }
+
+    /// Gives an earlier result that has failed its checks to an agent. That spends no attempt.
+    pub(super) async fn hand_back(&mut self, Failed { cause, .. }: Failed) -> Result<(), Failure> {
+        let files = self.worktree.current_snapshot().await?;
+        let entries = revision::redo(self.task, self.runner, files, Some(cause.feedback));
+        self.task.record(self.history, entries).await?;
+        Ok(self.worktree.thaw().await?)
     }
 
     async fn run_checks(&mut self) -> Result<Option<CheckFailure>, Failure> {

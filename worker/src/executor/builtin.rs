@@ -76,6 +76,7 @@ pub(super) fn toolbox(
         tier: spec.tier,
         only: spec.agent.tools.clone(),
         permissions: &spec.permissions,
+        paths: task.assignment.checks.paths.clone(),
         outputs: task.outputs.clone(),
         masker: task.masker().clone(),
         shell,

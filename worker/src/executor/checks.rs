@@ -1,5 +1,6 @@
 //! Checks a result against the task's `paths`, `protect_tests` and `verify`.
 
+mod excerpt;
 mod missing;
 mod protected;
 mod verify;
@@ -14,18 +15,15 @@ use orch_process::shell::ScriptResult;
 
 use self::protected::Review;
 use super::TaskContext;
-use super::scope::partition;
+use orch_tools::scope::partition;
 
-/// How much of a failed command's output its error repeats.
-const TAIL_LINES: usize = 10;
-const TAIL_LINE_CHARS: usize = 300;
 const COMMAND_CHARS: usize = 200;
 const PATHS_SHOWN: usize = 20;
 
 /// Why a result failed a check.
 #[derive(Clone, Debug)]
 pub(crate) struct CheckFailure {
-    /// For people: what failed, and the end of its output.
+    /// For people: what failed, and the lines of its output that say why.
     pub failure: Failure,
     /// Sent to the model: the failed check and its output, masked and truncated.
     pub feedback: String,
@@ -65,10 +63,7 @@ pub(super) fn command_failure(kind: FailureKind, what: &str, ran: &ScriptResult)
 }
 
 fn with_output(kind: FailureKind, headline: String, ran: &ScriptResult) -> Failure {
-    let lines: Vec<_> = ran.shown.trim_end().lines().collect();
-    let tail = lines[lines.len().saturating_sub(TAIL_LINES)..].iter();
-    let tail = tail.map(|line| line.chars().take(TAIL_LINE_CHARS).collect());
-    let mut parts: Vec<String> = [headline].into_iter().chain(tail).collect();
+    let mut parts: Vec<String> = [headline].into_iter().chain(excerpt::of(&ran.shown)).collect();
     // The output ends with the same hint, unless that was cut off.
     let hint = ran.denial.clone().filter(|hint| !parts.iter().any(|line| line.contains(hint)));
     parts.extend(hint);

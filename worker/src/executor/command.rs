@@ -3,6 +3,7 @@
 use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::permission::Permissions;
 use orch_agents::settings::OutputSpec;
+use orch_base::script::readable;
 use orch_base::secrets::Masker;
 use orch_git::pool::{Touched, Worktree};
 use orch_process::shell::run_script;
@@ -27,12 +28,12 @@ pub(super) async fn run(
         Some(Entry::CommandEnded { conclusion, .. }) => return Ok(conclusion.clone()),
         Some(Entry::CommandStarted { .. }) if assignment.sandbox.reaches_outside() => {
             let message = "the command was interrupted, and may have had effects outside its \
-                           worktree; check, then run it again with `orch resume --retry-failed`";
+                           worktree; check, then run it again with `orch retry`";
             return Err(Failure::new(FailureKind::OutcomeUnknown, message));
         }
         _ => {}
     }
-    let command = outputs.masker().mask(script).into_owned();
+    let command = outputs.masker().mask(&readable(script)).into_owned();
     task.record(history, vec![Entry::CommandStarted { command }]).await?;
 
     worktree.touch(Touched::Unknown);

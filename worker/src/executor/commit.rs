@@ -71,7 +71,7 @@ fn warnings(task: &TaskContext<'_>, omissions: &Omissions) -> Vec<String> {
 fn commit_message(assignment: &Assignment, conclusion: &Conclusion) -> String {
     let summary = match assignment.work {
         Work::Session(_) => conclusion.summary.as_deref().unwrap_or_default().trim(),
-        Work::Command(_) | Work::Merge(_) => "",
+        Work::Command(_) | Work::Merge(_) | Work::Baseline => "",
     };
     let id = assignment.id.replace(char::is_control, " ");
     let headline = summary.lines().next().unwrap_or_default();

@@ -8,13 +8,15 @@ use orch_agents::settings::Workspace;
 use orch_agents::tool::{Group, Tier};
 use orch_base::git::CommitId;
 use orch_base::secrets::Masker;
+use orch_base::text::clip;
 use orch_git::Repository;
 use orch_git::pool::{Confinement, Lease, WorkspaceSpec, Worktree, WorktreeUse};
 use orch_process::output::Outputs;
+use orch_process::shell::ScriptResult;
 use orch_process::{Protection, SandboxConfig, sandbox_support};
-use orch_protocol::assignment::{Assignment, SessionSpec};
-use orch_protocol::link::{Link, Record};
-use orch_protocol::transcript::Entry;
+use orch_protocol::assignment::{Assignment, SessionSpec, Work};
+use orch_protocol::link::{Link, Phase, Record};
+use orch_protocol::transcript::{Entry, LOG};
 use orch_tools::builtin::History;
 use orch_tools::hooks;
 use tokio_util::sync::CancellationToken;
@@ -74,6 +76,30 @@ impl<'a> TaskContext<'a> {
             self.link.record(Record { warnings, ..Record::default() }).await?;
         }
         Ok(())
+    }
+
+    /// Tells the coordinator what the time of `work` goes to.
+    pub(super) async fn during<T>(
+        &self,
+        phase: Phase,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
+        let enter = |phase| self.link.record(Record { phase: Some(phase), ..Record::default() });
+        enter(phase).await?;
+        let result = Box::pin(work).await;
+        enter(Phase::Work).await.map(|_| result)
+    }
+
+    /// Keeps the output of a command that failed, for `orch show --log`. `command` is masked.
+    pub(super) async fn record_log(
+        &self,
+        command: &str,
+        ran: &ScriptResult,
+    ) -> Result<(), Failure> {
+        let (name, text) = (LOG.to_owned(), format!("`{}` failed.", clip(command.trim(), 200)));
+        let entries =
+            vec![Entry::Step { name, text, data: ran.shown.as_str().into(), snapshot: None }];
+        self.link.record(Record { entries, ..Record::default() }).await.map(drop)
     }
 
     /// A folder of the session's that a fresh conversation does not inherit.
@@ -167,7 +193,8 @@ impl<'a> TaskContext<'a> {
 
     pub(super) fn hooks(&self, worktree: Option<&Worktree>) -> hooks::Runner {
         let Assignment { hooks, run_id, task, id, session_id, .. } = self.assignment;
-        if hooks.is_empty() {
+        // Hooks are about items.
+        if hooks.is_empty() || matches!(self.assignment.work, Work::Baseline) {
             return hooks::Runner::default();
         }
         let context = hooks::Context {

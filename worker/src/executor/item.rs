@@ -7,7 +7,7 @@ use orch_protocol::transcript::{self, Entry};
 use super::attempts::Attempt;
 use super::commit::commit;
 use super::runner::Runner;
-use super::{TaskContext, reuse, timeout};
+use super::{TaskContext, reuse, revision, timeout};
 
 /// Continues from `history`, which is empty for a new item. An error means that it never began.
 pub(super) async fn run(
@@ -15,7 +15,10 @@ pub(super) async fn run(
     runner: Runner<'_>,
     history: &mut Vec<Entry>,
 ) -> Result<Outcome, Failure> {
-    if let Some(conclusion) = reuse::recorded(history) {
+    let landed = Box::pin(revision::apply(task, runner, history)).await?;
+    if let Some(conclusion) =
+        landed.or_else(|| reuse::recorded(transcript::last_conversation(history)))
+    {
         return Ok(Outcome { conclusion, ..Outcome::default() });
     }
     let mut worktree = task.lease(transcript::last_snapshot(history)).await?;
@@ -27,6 +30,14 @@ pub(super) async fn run(
             return Ok(());
         }
         task.prepare(&mut worktree).await?;
+        if let Some(result) = revision::unchecked(task, history) {
+            conclusion = result;
+            let mut attempt = Attempt { task, runner, worktree: &mut worktree, history };
+            match Box::pin(attempt.check(None)).await? {
+                None => return Ok(()),
+                Some(failed) => Box::pin(attempt.hand_back(failed)).await?,
+            }
+        }
         loop {
             conclusion = runner.run(task, &mut worktree, history).await?;
             let mut attempt = Attempt { task, runner, worktree: &mut worktree, history };

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use orch_agents::failure::FailureKind;
 use orch_agents::model::ModelId;
 use orch_base::git::CommitId;
+use orch_protocol::revision::REDO;
 use orch_protocol::transcript::Entry;
 use regex::Regex;
 
@@ -23,6 +24,9 @@ static NOISE: LazyLock<[Regex; 5]> = LazyLock::new(|| {
     .map(|kind| Regex::new(kind).expect("the pattern is a valid constant"))
 });
 
+/// Opens the last line of the feedback for a further attempt.
+pub(super) const ATTEMPTS_LEFT: &str = "Attempts left: ";
+
 /// Who makes an attempt.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Rung<'a> {
@@ -32,9 +36,9 @@ pub(super) struct Rung<'a> {
 }
 
 impl Rung<'_> {
-    pub(super) fn restart(self, told: String) -> Entry {
+    pub(super) fn restart(self, told: String, start: Option<CommitId>) -> Entry {
         let (model, engine) = (self.model.clone(), self.engine.map(Into::into));
-        Entry::Restarted { model, engine, told, start: None }
+        Entry::Restarted { model, engine, told, start }
     }
 }
 
@@ -77,6 +81,7 @@ impl<'a> AttemptState<'a> {
                     state.rung += ahead.unwrap_or(0);
                     state.last = None;
                 }
+                Entry::Step { name, .. } if name == REDO => state = Self::of(rungs, &[]),
                 _ => {}
             }
         }
@@ -95,8 +100,11 @@ impl<'a> AttemptState<'a> {
         // A command is retried even after the same failure, since it may be flaky.
         let Some(current) = self.rungs.get(self.rung) else { return Next::Retry };
         let (kind, next) = (failed_check.failure.kind, self.next_rung());
-        if self.last == Some(signature(kind, &failed_check.feedback, snapshot)) {
-            let other = (next..self.rungs.len()).find(|rung| self.rungs[*rung] != *current);
+        let other = (next..self.rungs.len()).find(|rung| self.rungs[*rung] != *current);
+        if kind == FailureKind::Blocked {
+            // The same agent could only be told what it has just said.
+            other.map_or(Next::OutOfAttempts, Next::Restart)
+        } else if self.last == Some(signature(kind, &failed_check.feedback, snapshot)) {
             other.map_or(Next::Futile, Next::Restart)
         } else if self.rungs[next] != *current || kind == FailureKind::Context {
             Next::Restart(next)
@@ -121,6 +129,8 @@ fn signature(kind: FailureKind, feedback: &str, snapshot: Option<&CommitId>) -> 
     if spends_an_attempt(kind) {
         return format!("{kind:?}");
     }
+    let feedback =
+        feedback.rsplit_once(&format!("\n\n{ATTEMPTS_LEFT}")).map_or(feedback, |it| it.0);
     // A command that prints nothing can fail for any reason, so only equal files make it the same.
     let files = snapshot.filter(|_| feedback.lines().any(|line| line == SILENCE));
     let quiet = NOISE.iter().fold(feedback.to_owned(), |text, it| it.replace_all(&text, "").into());
@@ -159,7 +169,7 @@ mod tests {
                 Next::Retry => {}
                 Next::Restart(rung) => {
                     story.push('|');
-                    history.push(rungs[rung].restart(String::new()));
+                    history.push(rungs[rung].restart(String::new(), None));
                 }
                 end => return format!("{story} {end:?}"),
             }

@@ -15,8 +15,8 @@ mod ladder;
 mod lifecycle_hooks;
 mod merge_backend;
 mod reuse;
+mod revision;
 mod runner;
-mod scope;
 mod setup;
 mod timeout;
 
@@ -168,10 +168,17 @@ async fn perform(task: &TaskContext<'_>, history: &mut Vec<Entry>) -> Result<Out
     let briefed;
     let runner = match (&assignment.work, briefing) {
         (Work::Merge(spec), _) => {
+            revision::apply_to_merge(task, history).await?;
             let (repository, history) = (task.repository(), std::mem::take(history));
             let merge = merge::run(task, repository, spec, assignment, history, link, cancel);
             let conclusion = timeout::within(task, Box::pin(merge), |it| it.failure.as_mut()).await;
             return Ok(Outcome { conclusion, ..Outcome::default() });
+        }
+        (Work::Baseline, _) => {
+            return Ok(Outcome {
+                conclusion: Box::pin(task.verify_start()).await?,
+                ..Outcome::default()
+            });
         }
         (Work::Command(script), _) => Runner::Command(script),
         (Work::Session(spec), None) => Runner::Agent(spec),

@@ -8,10 +8,11 @@ use std::path::PathBuf;
 
 use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::network::{HostRule, Network};
+use orch_base::script::readable;
 use orch_git::pool::{Changes, SetupState, Worktree, WorktreeUse};
 use orch_process::shell::run_script;
 use orch_process::{Launcher, sandbox_support};
-use orch_protocol::link::Record;
+use orch_protocol::link::{Phase, Record};
 use orch_protocol::transcript::Entry;
 use serde_json::Value;
 
@@ -130,9 +131,10 @@ impl TaskContext<'_> {
             Files::Changed(_) => config.sandbox.network,
         };
         let launcher = Launcher::new(config);
-        let ran = run_script(&launcher, &self.outputs, command, false, self.cancel).await;
+        let running = run_script(&launcher, &self.outputs, command, false, self.cancel);
+        let ran = self.during(Phase::Setup, running).await;
         launcher.close().await;
-        let (ran, hosts) = (ran?, launcher.hosts_used());
+        let (ran, hosts) = (ran??, launcher.hosts_used());
         if self.cancel.is_cancelled() {
             return Err(Failure::cancelled());
         }
@@ -140,8 +142,9 @@ impl TaskContext<'_> {
         if ran.exit.success() {
             return Ok((None, hosts));
         }
-        let mut failed_check =
-            CheckFailure::of_command(FailureKind::Setup, &self.masker().mask(command), &ran);
+        let command = self.masker().mask(&readable(command)).into_owned();
+        self.record_log(&command, &ran).await?;
+        let mut failed_check = CheckFailure::of_command(FailureKind::Setup, &command, &ran);
         if matches!(files, Files::Changed(_))
             && ran.denial.as_ref().is_some_and(|it| it.contains("network"))
         {
@@ -165,7 +168,7 @@ impl TaskContext<'_> {
             Vec::from_iter((!rewritten.is_empty()).then(|| self.masker().mask(&warning).into()));
         let text = format!("The setup ran {how}.");
         let step = Entry::Step { name: "setup".into(), text, data: Value::Null, snapshot: None };
-        self.link.record(Record { settlement: None, entries: vec![step], warnings }).await?;
+        self.link.record(Record { entries: vec![step], warnings, ..Record::default() }).await?;
         Ok(None)
     }
 }

@@ -11,6 +11,7 @@ use orch_protocol::assignment::SessionSpec;
 use orch_protocol::link::{Link, Record};
 use orch_protocol::merge::STEP_NAME;
 use orch_protocol::outcome::Activity;
+use orch_protocol::revision::REDO;
 use orch_protocol::transcript::{self, Entry};
 use serde::{Deserialize, Serialize};
 
@@ -79,6 +80,10 @@ impl<'a> Journal<'a> {
                     open =
                         if let Step::Resolving(case) = &step { Some(case.clone()) } else { None };
                     journal.note(step);
+                }
+                (Entry::Step { name, .. }, _) if name == REDO => {
+                    journal.verdicts.retain(|_, verdict| *verdict == Verdict::Passed);
+                    journal.conversations.retain(|it| !matches!(it.resolution, Some(Err(_))));
                 }
                 (Entry::Step { .. }, _) | (_, None) => {}
                 (entry, Some(case)) => journal.conversation_for(case).conversation.push(entry),

@@ -5,13 +5,13 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use orch_base::git::CommitId;
+use orch_base::script::readable;
 use orch_base::text::abridge;
 use orch_git::merge::Conflict;
 use orch_git::message::sanitize;
 use orch_protocol::frame::frame;
-use orch_protocol::merge::{Group, Source};
+use orch_protocol::merge::{Group, Source, TRAILER, split_summary};
 
-const SUBJECT_CHARS: usize = 72;
 const SUMMARY_CHARS: usize = 4_000;
 /// How many names a sentence lists, and how many merged items the resolver is told of.
 const SHOWN: usize = 5;
@@ -32,28 +32,16 @@ pub(super) fn commit_message(source: &Source, resolved: &[Conflict]) -> String {
     let id = source.id.replace(char::is_control, " ");
     let summary = sanitize(source.summary.as_deref().unwrap_or_default());
     let summary = abridge(summary.trim(), SUMMARY_CHARS);
-    let (headline, rest) = summary.split_once('\n').unwrap_or((&summary, ""));
-    let headline = headline.trim_start_matches(['#', ' ']).trim_end().trim_end_matches('.');
-    let (subject, body) = match headline.char_indices().nth(SUBJECT_CHARS) {
-        _ if headline.is_empty() => (format!("Apply {id}"), rest.trim()),
-        None => (headline.to_owned(), rest.trim()),
-        Some(_) => (shorten(headline), &*summary),
-    };
+    let (subject, body) = split_summary(&id, &summary);
+    let one_line = |text: &String| sanitize(&text.split_whitespace().collect::<Vec<_>>().join(" "));
+    let subject =
+        source.subject.as_ref().map(one_line).filter(|it| !it.is_empty()).unwrap_or(subject);
     let note = (!resolved.is_empty()).then(|| {
         let files = list(resolved.iter().map(|it| it.path.display()));
         format!("An agent resolved conflicts in {}.", sanitize(&files.replace('\n', " ")))
     });
-    let parts = [subject, body.to_owned(), note.unwrap_or_default(), format!("Orch-Item: {id}")];
+    let parts = [subject, body.to_owned(), note.unwrap_or_default(), format!("{TRAILER} {id}")];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
-}
-
-/// The first sentence if it fits a subject, else the words that do.
-fn shorten(line: &str) -> String {
-    let start: String = line.chars().take(SUBJECT_CHARS - "...".len()).collect();
-    match start.split_once(". ") {
-        Some((sentence, _)) if sentence.contains(' ') => sentence.to_owned(),
-        _ => format!("{}...", start.rsplit_once(' ').map_or(&*start, |(words, _)| words)),
-    }
 }
 
 pub(super) fn marked_message(source: &Source) -> String {
@@ -123,7 +111,8 @@ pub(super) fn prompt(
         join(scope.iter().map(|path| path.display()), PROMPT_FILES, "\n- "),
     );
     if !verify.is_empty() {
-        prompt += &format!("\n\nThe merged files will be checked with:\n{}", verify.join("\n"));
+        let commands: Vec<_> = verify.iter().map(|command| readable(command)).collect();
+        prompt += &format!("\n\nThe merged files will be checked with:\n{}", commands.join("\n"));
     }
     prompt
 }
@@ -135,7 +124,7 @@ mod tests {
     fn message(summary: Option<&str>) -> String {
         let commit = CommitId::try_from("a".repeat(40)).unwrap();
         let (id, summary) = ("t[a\nb]".to_owned(), summary.map(str::to_owned));
-        commit_message(&Source { id, start: commit.clone(), commit, summary }, &[])
+        commit_message(&Source { summary, ..Source::new(id, commit.clone(), commit) }, &[])
     }
 
     #[test]

@@ -205,7 +205,7 @@ impl<'a> ConflictedItem<'a> {
         let mut hasher = blake3::Hasher::new();
         let mut add =
             |bytes: &[u8]| _ = hasher.update(&(bytes.len() as u64).to_le_bytes()).update(bytes);
-        add(self.source.commit.as_str().as_bytes());
+        add(self.source.origin.as_ref().unwrap_or(&self.source.commit).as_str().as_bytes());
         for Conflict { path, kind } in &self.conflicts {
             add(path.as_os_str().as_bytes());
             match kind {

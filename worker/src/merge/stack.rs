@@ -7,7 +7,7 @@ use std::sync::Arc;
 use orch_base::git::CommitId;
 use orch_git::merge::{Delta, Patch, Series};
 use orch_git::{Edit, Repository, blocking};
-use orch_protocol::merge::Source;
+use orch_protocol::merge::{BUILDS_ON, Source};
 use parking_lot::Mutex;
 
 #[derive(Clone, Debug)]
@@ -25,8 +25,8 @@ pub(super) struct Item<'a> {
     pub(super) delta: Arc<Delta>,
     /// The file that the item's key names, if the merge's start has it.
     file: Option<PathBuf>,
-    /// The position of the item that it builds on.
-    parent: Option<usize>,
+    /// The positions of the items that it builds on.
+    parents: Vec<usize>,
     /// The newest commit time so far. Its commit uses it, so that a rebuilt one has the same id.
     time: i64,
 }
@@ -67,10 +67,10 @@ impl<'a> Stack<'a> {
         let mut positions = HashMap::new();
         let items = sources.iter().zip(deltas).enumerate().map(|(position, (source, delta))| {
             time = time.max(time_of(&source.commit));
-            let parent = positions.get(&source.start).copied();
+            let parents = source.builds_on().filter_map(|it| positions.get(it).copied()).collect();
             positions.insert(&source.commit, position);
             let file = source.key().map(PathBuf::from).filter(|path| listing.get(path).is_some());
-            Item { source, delta: Arc::new(delta), file, parent, time }
+            Item { source, delta: Arc::new(delta), file, parents, time }
         });
         Ok(Self {
             items: items.collect(),
@@ -88,15 +88,17 @@ impl<'a> Stack<'a> {
         &self.items[self.height()]
     }
 
-    /// What becomes of the next item, if the one that it builds on was left out.
+    /// What becomes of the next item, if one that it builds on was left out.
     pub(super) fn orphaned(&self) -> Option<Disposition> {
-        let parent = self.next_item().parent?;
-        let reason = format!("it builds on {}, which is left out", self.items[parent].source.id);
-        match self.layers[parent].disposition {
-            Disposition::Merged { .. } => None,
-            Disposition::Rejected(_) => Some(Disposition::Rejected(reason)),
-            Disposition::Unfunded(_) => Some(Disposition::Unfunded(reason)),
-        }
+        self.next_item().parents.iter().find_map(|&parent| {
+            let reason =
+                || format!("{BUILDS_ON} {}, which is left out", self.items[parent].source.id);
+            match self.layers[parent].disposition {
+                Disposition::Merged { .. } => None,
+                Disposition::Rejected(_) => Some(Disposition::Rejected(reason())),
+                Disposition::Unfunded(_) => Some(Disposition::Unfunded(reason())),
+            }
+        })
     }
 
     pub(super) fn dispositions(&self) -> impl Iterator<Item = (&'a Source, &Disposition)> {

@@ -7,3 +7,4 @@ pub mod hooks;
 pub mod mcp;
 pub mod permissions;
 pub mod schema;
+pub mod scope;

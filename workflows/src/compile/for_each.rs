@@ -3,15 +3,15 @@
 use super::graph::Graph;
 use super::kinds::Action;
 use crate::compile::templates::Templates;
-use crate::diagnostic::Diagnostics;
+use crate::diagnostic::{Diagnostics, Read};
 use crate::fan_out::{FanOut, Files, Values};
 use crate::keys;
 use crate::reader::Fields;
 use crate::template::Data;
 use crate::yaml::{Content, Node};
 
-const FILE_OPTIONS: [&str; 5] =
-    ["exclude", "changed_since", "dependents", "group_by", "batch_size"];
+const FILE_OPTIONS: [&str; 7] =
+    ["exclude", "changed_since", "dependents", "group_by", "batch_size", "containing", "order"];
 
 pub(super) fn read(
     node: &Node,
@@ -28,7 +28,7 @@ pub(super) fn read(
     match ["files", "packages", "task"].map(|key| fields.get(key)) {
         [Some(_), None, None] => {
             let hint = "use `packages: true` in place of `files`";
-            fields.forbid(&["dependents"], "is for packages", hint, report);
+            fields.forbid(&["dependents", "order"], "is for packages", hint, report);
             return Some(FanOut::Files(files.into()));
         }
         [_, Some(packages), None] => {
@@ -78,8 +78,8 @@ fn files(
 ) -> Files {
     let [include, exclude] =
         ["files", "exclude"].map(|key| templates.each(fields.get(key), Values::patterns, report));
-    let [changed_since, dependents, group_by, batch_size] =
-        ["changed_since", "dependents", "group_by", "batch_size"]
+    let [changed_since, dependents, group_by, batch_size, containing] =
+        ["changed_since", "dependents", "group_by", "batch_size", "containing"]
             .map(|key| templates.of(fields.get(key)?, report));
     let files = Files {
         include: fields.get("files").map(|_| include),
@@ -89,6 +89,8 @@ fn files(
         dependents,
         group_by,
         batch_size,
+        containing,
+        is_ordered: fields.read("order", report, order).is_some(),
         is_for_agent: action == Action::Prompt,
         span: node.span.clone(),
     };
@@ -96,4 +98,13 @@ fn files(
         report.keep(checked);
     }
     files
+}
+
+fn order(node: &Node) -> Read<()> {
+    match node.word()? {
+        "dependencies" => Ok(()),
+        _ => {
+            Err(node.expected("`dependencies`").hint("without `order`, packages run side by side"))
+        }
+    }
 }

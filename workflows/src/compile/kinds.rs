@@ -20,7 +20,8 @@ use crate::task::{Kind, Ladder, Role, Setting};
 use crate::yaml::Node;
 
 const DEFAULT_MAX_TURNS: u32 = 100;
-const MERGE_KEYS: &[&str] = &["branch", "resolve", "verify_each", "group_by", "batch_size"];
+const MERGE_KEYS: &[&str] =
+    &["branch", "subject", "resolve", "verify_each", "group_by", "batch_size"];
 /// For a task's own agent.
 const PROMPT_KEYS: &[&str] = &["agent", "tier", "fork", "delegates", "cache", "routes"];
 /// For any agent, a merge's resolver included.
@@ -81,9 +82,9 @@ impl Compiler<'_, '_> {
             Work { kind: None, models: Setting::Fixed(Vec::new()), model_count: 1, permissions };
         if action != Action::Merge {
             let hint = "move it to a task with `merge`";
-            task.fields.forbid(&MERGE_KEYS[..3], "is for merges", hint, self.report);
+            task.fields.forbid(&MERGE_KEYS[..4], "is for merges", hint, self.report);
             let hint = "to divide files into items, put it under `for_each`";
-            task.fields.forbid(&MERGE_KEYS[3..], "is for merges", hint, self.report);
+            task.fields.forbid(&MERGE_KEYS[4..], "is for merges", hint, self.report);
         }
         work.kind = match action {
             Action::Prompt => self.session(task, &mut work, templates),

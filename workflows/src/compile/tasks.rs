@@ -75,6 +75,13 @@ impl Compiler<'_, '_> {
             templates.each(fields.get("merge"), |it, scope| it.texts(SOURCE, scope), self.report);
         let fork = self.fork(raw_task, fields, &mut templates);
         let branch = fields.get("branch").and_then(|node| self.branch(node, &mut templates));
+        let commit_subject = fields.get("subject").and_then(|node| {
+            let own = templates.names;
+            templates.names = Names { item: Item::Any, upstream: true, ..own };
+            let template = templates.of(node, self.report);
+            templates.names = own;
+            template
+        });
         let subject = Subject {
             raw_task,
             fields,
@@ -150,6 +157,7 @@ impl Compiler<'_, '_> {
             fork,
             merge,
             branch,
+            subject: commit_subject,
         };
         self.check_at_load(&task, fields.get("if").is_some());
         Some(task)

@@ -7,13 +7,22 @@ use crate::template::syntax::Reference;
 
 const ROOTS: &[&str] = &["inputs", "item", "tasks", "upstream", "run"];
 const FILE_ITEM: &[&str] = &["name", "path", "files", "diff", "deleted", "changed_lines"];
-const PACKAGE_ITEM: &[&str] =
-    &["name", "path", "files", "diff", "deleted", "changed_lines", "changed_dependencies"];
+const PACKAGE_ITEM: &[&str] = &[
+    "name",
+    "path",
+    "files",
+    "diff",
+    "deleted",
+    "changed_lines",
+    "changed_dependencies",
+    "dependencies",
+];
 const OF_CHANGES: &[&str] = &["diff", "deleted", "changed_lines", "changed_dependencies"];
 const FAN_OUT: &[&str] = &["status", "results", "outputs", "findings"];
 const COMPLETION: &[&str] = &[
     "status",
     "summary",
+    "subject",
     "output",
     "error",
     "commit",

@@ -188,6 +188,18 @@ pub fn last_conversation(entries: &[Entry]) -> &[Entry] {
     &entries[restart.unwrap_or(0)..]
 }
 
+/// The name of the step whose `data` is the output of a `setup` or `verify` command that failed.
+pub const LOG: &str = "log";
+
+/// The output of the last command that the task itself ran, or that failed in its checks.
+pub fn last_log(entries: &[Entry]) -> Option<&str> {
+    entries.iter().rev().find_map(|entry| match entry {
+        Entry::Step { name, data, .. } if name == LOG => data.as_str(),
+        Entry::CommandEnded { shown, .. } => Some(shown),
+        _ => None,
+    })
+}
+
 pub fn activity(entries: &[Entry]) -> Activity {
     let mut tally = Tally::default();
     entries.iter().for_each(|entry| tally.add(entry));

@@ -71,6 +71,7 @@ pub(super) fn launch(
         work: Work::Session(Box::new(spec)),
         output: None,
         timeout: None,
+        revision: None,
         checks: Checks::default(),
         ..lead.clone()
     };
@@ -94,6 +95,7 @@ fn new_item(run: &Run, key: ItemKey, lead: &Assignment, spawn: &Spawn) -> Result
         value: None,
         may_edit: role(run, key, &spawn.agent)?.agent.tier.keeps_changes(),
         has_session: false,
+        redo: None,
         ..run.item(key).clone()
     })
 }

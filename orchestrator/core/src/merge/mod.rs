@@ -46,7 +46,13 @@ pub(crate) fn plan(
                 paths,
             })));
         }
-        _ => groups::divide(&branch, sources, batch_size, |it| names?.get(first_path(run, it)?)),
+        _ => {
+            let earlier = run.state().info.revision.branches.get(&run.item(key).id);
+            let earlier = earlier.filter(|_| batch_size.is_some());
+            groups::divide(&branch, sources, batch_size, earlier, |it| {
+                names?.get(first_path(run, it)?)
+            })
+        }
     };
     Ok(Planned::Ready(start, groups))
 }

@@ -1,6 +1,6 @@
 //! Finds the commits that a merge combines, and the commit that it builds on.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use orch_agents::failure::{Failure, FailureKind};
@@ -8,8 +8,9 @@ use orch_base::git::CommitId;
 use orch_protocol::merge::Source;
 use orch_workflows::Rendered;
 
-use crate::run::Run;
+use crate::run::{Run, template_failure};
 use crate::scheduler::ItemKey;
+use crate::scope;
 use crate::start::{newest, start_of_item, start_of_task, tip_of_item};
 use crate::status::Status;
 
@@ -27,7 +28,7 @@ pub(super) fn select(
     for &item in &named {
         for (id, tip) in results_of(run, item)? {
             has_result = true;
-            if tip != origin_of(run, item.task, &tip) {
+            if tip != origin_of(run, item.task, &tip) && run.lineage.parts_of(&tip).is_empty() {
                 tips.entry(tip).or_insert((item, id));
             }
         }
@@ -43,7 +44,13 @@ pub(super) fn select(
         }
         _ => in_order(run, tips, &start),
     };
-    Ok((start, sources))
+    let with_subject = |source: Source| {
+        let item = run.state().items.get(&source.id);
+        let subject =
+            item.map(|item| run.task(key.task).subject(|| scope::of_source(run, key, item)));
+        Ok(Source { subject: subject.transpose().map_err(template_failure)?.flatten(), ..source })
+    };
+    Ok((start, sources.into_iter().map(with_subject).collect::<Result<_, Failure>>()?))
 }
 
 fn items_named(run: &Run, merge: ItemKey, names: &[String]) -> Result<Vec<ItemKey>, Failure> {
@@ -112,13 +119,23 @@ fn common_start(run: &Run, tips: &SourceCommits, named: &[ItemKey]) -> Result<Co
 /// In item order, but each after the one that it builds on.
 fn in_order(run: &Run, mut tips: SourceCommits, start: &CommitId) -> Vec<Source> {
     tips.extend(forks_below(run, &tips, start));
-    let is_known = |it: &&CommitId| tips.contains_key(*it) || run.lineage.contains(start, it);
+    let is_combined = |it: &CommitId| !run.lineage.parts_of(it).is_empty();
+    let is_known = |it: &&CommitId| {
+        tips.contains_key(*it) || run.lineage.contains(start, it) || is_combined(it)
+    };
+    // The first source that brings each commit.
+    let mut bringers = HashMap::new();
     let (mut sources, mut seen) = (Vec::new(), HashSet::new());
     for tip in tips.keys() {
         let line: Vec<_> = run.lineage.ancestors(tip).filter(is_known).collect();
         for pair in line.windows(2).rev() {
             if let Some((item, id)) = tips.get(pair[0]).filter(|_| seen.insert(pair[0])) {
-                sources.push(source(run, *item, id, pair[1], pair[0]));
+                let parts = run.lineage.parts_of(pair[1]).iter();
+                let needs = parts.filter_map(|part| bringers.get(part).copied()).cloned().collect();
+                sources.push(Source { needs, ..source(run, *item, id, pair[1], pair[0]) });
+                for commit in run.lineage.ancestors(pair[0]).take_while(|it| *it != pair[1]) {
+                    bringers.entry(commit).or_insert(pair[0]);
+                }
             }
         }
     }
@@ -141,12 +158,11 @@ fn forks_below(run: &Run, tips: &SourceCommits, start: &CommitId) -> SourceCommi
 
 fn source(run: &Run, item: ItemKey, id: &str, start: &CommitId, commit: &CommitId) -> Source {
     let item = run.item(item);
-    let outcome = run.state().session_of(item).and_then(|it| it.outcome.as_ref());
-    let summary = outcome.and_then(|it| it.conclusion.summary.clone());
+    let session = run.state().session_of(item);
+    let summary = session.and_then(|it| it.outcome.as_ref()?.conclusion.summary.clone());
     Source {
-        id: id.to_owned(),
-        start: start.clone(),
-        commit: commit.clone(),
         summary: summary.filter(|_| item.uses_model),
+        origin: session.and_then(|it| it.origin.clone()),
+        ..Source::new(id.to_owned(), start.clone(), commit.clone())
     }
 }

@@ -7,11 +7,12 @@ use std::time::Instant;
 
 use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::usage::Cap;
-use orch_protocol::link::{Caller, Grant, Reserve};
+use orch_protocol::link::{Caller, Grant, Phase, Reserve};
 
 use super::{InFlight, Requests};
 use crate::budget::{Amount, Decision, Scope};
 use crate::effect::{Answer, CallId, Effect};
+use crate::event::RunEvent;
 use crate::journal::Journal;
 use crate::scheduler::ItemKey;
 use crate::state::{Change, Request};
@@ -72,13 +73,17 @@ impl Requests {
             return Err(cause.clone());
         }
         let key = client.key;
-        if congestion.full_providers.contains(model.provider())
-            || congestion.is_short_of_money && !self.budget.is_assured(key)
-        {
+        if congestion.full_providers.contains(model.provider()) {
             return Ok(None);
         }
         let least = Amount::worst_case(bound, bound.output_floor);
-        let output_limit = match self.budget.ask(key, bound) {
+        let decision = match congestion.is_short_of_money && !self.budget.is_assured(key) {
+            true => Decision::Wait(Scope::Run),
+            false => self.budget.ask(key, bound),
+        };
+        let (item, session) = (client.item.clone(), client.session.clone());
+        self.report_wait(journal, caller, matches!(decision, Decision::Wait(_)));
+        let output_limit = match decision {
             Decision::Grant(limit) => limit,
             Decision::Wait(scope) => {
                 congestion.is_short_of_money |= scope == Scope::Run;
@@ -110,11 +115,18 @@ impl Requests {
         let held = Amount::worst_case(bound, output_limit);
         let is_bound = self.bounds_output.get(model) == Some(&true) && bound.ceiling.is_some();
         let reservation = Reservation { model: model.clone(), held, is_bound };
-        let (item, session) = (client.item.clone(), client.session.clone());
         journal.push(Change::Reserved(request, Request { item, session, reservation }));
         self.budget.hold(request, key, held);
         self.in_flight.insert(request, InFlight { caller, permit, least });
         Ok(Some(Grant { request, output_limit }))
+    }
+
+    fn report_wait(&mut self, journal: &mut Journal, caller: Caller, is_waiting: bool) {
+        let Some(client) = self.clients.get_mut(&caller) else { return };
+        if std::mem::replace(&mut client.is_waiting_for_budget, is_waiting) != is_waiting {
+            let phase = if is_waiting { Phase::WaitingForBudget } else { Phase::Work };
+            journal.emit(RunEvent::TaskPhase { id: client.item.clone(), phase });
+        }
     }
 
     fn deny(&mut self, key: ItemKey, scope: Scope, least: Amount) -> Failure {
@@ -123,9 +135,11 @@ impl Requests {
                 self.admission.deny(key, self.budget.unspent(key));
                 (FailureKind::Budget, "the run's", "resume with a larger one")
             }
-            Scope::Item => {
-                (FailureKind::TaskBudget, "its own", "raise the task's `budget` for a new run")
-            }
+            Scope::Item => (
+                FailureKind::TaskBudget,
+                "its own",
+                "raise the task's `budget`, and run `orch retry`",
+            ),
         };
         let cap = self.budget.cap_of(scope, key);
         let least =

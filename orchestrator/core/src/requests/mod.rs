@@ -54,6 +54,7 @@ struct Client {
     /// Once set, it is granted nothing more.
     stopped: Option<Failure>,
     child_endings: u32,
+    is_waiting_for_budget: bool,
 }
 
 struct InFlight {
@@ -66,7 +67,10 @@ struct InFlight {
 impl Requests {
     pub(crate) fn new(state: &RunState, rng: fastrand::Rng) -> Self {
         Self {
-            budget: Budget::new(state.info.cap, state.usage.totals.taken),
+            budget: Budget::new(
+                state.info.cap_after(state.usage.totals.taken.usd),
+                state.usage.totals.taken,
+            ),
             admission: Admission::default(),
             providers: BTreeMap::new(),
             bounds_output: HashMap::new(),
@@ -109,7 +113,17 @@ impl Requests {
     pub(crate) fn connect(&mut self, key: ItemKey, item: &str, session: &str) -> Caller {
         self.callers += 1;
         let (caller, item, session) = (Caller(self.callers), item.into(), session.into());
-        self.clients.insert(caller, Client { key, item, session, stopped: None, child_endings: 0 });
+        self.clients.insert(
+            caller,
+            Client {
+                key,
+                item,
+                session,
+                stopped: None,
+                child_endings: 0,
+                is_waiting_for_budget: false,
+            },
+        );
         caller
     }
 

@@ -23,7 +23,7 @@ impl Requests {
         journal: &mut Journal,
         now: Instant,
         (call, caller): (CallId, Caller),
-        Record { settlement, entries, warnings }: Record,
+        Record { settlement, entries, warnings, phase }: Record,
     ) {
         warnings.into_iter().for_each(|warning| journal.warn(warning));
         let receipt = settlement.and_then(|settlement| self.settle(journal, now, settlement));
@@ -31,6 +31,9 @@ impl Requests {
             let ended = Failure::new(FailureKind::Unfinished, "the task has already ended");
             return journal.schedule(Effect::Answer(call, Answer::Refusal(ended)));
         };
+        if let Some(phase) = phase {
+            journal.emit(RunEvent::TaskPhase { id: item.clone(), phase });
+        }
         for entry in entries {
             if let Some(message) = merge::news(&entry) {
                 journal.emit(RunEvent::MergeAdvanced { id: item.clone(), message: message.into() });

@@ -60,6 +60,8 @@ pub(crate) enum Scope {
 #[derive(Clone, Debug)]
 pub(crate) enum Event {
     Begin,
+    /// Before `Expanded`: for each item, the earlier ones of its task that it waits for.
+    Ordered(usize, Vec<Vec<usize>>),
     /// Answers [`Command::Expand`] with the number of items.
     Expanded(usize, Result<usize, Failure>),
     /// Answers [`Command::Resolve`]: the item has to run. Resumed items are started first.
@@ -112,6 +114,7 @@ enum Phase {
 struct TaskState {
     phase: Phase,
     items: Vec<ItemState>,
+    waits_for: Vec<Vec<usize>>,
     queue: BTreeSet<(Reverse<bool>, usize)>,
     running: usize,
     failures: usize,
@@ -166,6 +169,7 @@ impl Scheduler {
     pub(crate) fn step(&mut self, event: Event) -> Vec<Command> {
         match event {
             Event::Begin => {}
+            Event::Ordered(task, waits_for) => self.tasks[task].waits_for = waits_for,
             Event::Expanded(task, items) => self.expanded(task, items),
             Event::Queued { item, was_begun } => self.queue(item, was_begun),
             Event::Replayed(item, failure) => self.end(item, failure),
@@ -358,6 +362,11 @@ impl Scheduler {
     fn propagate(&mut self) {
         loop {
             while let Some(ended) = self.just_ended.pop_front() {
+                for index in ended.index + 1..self.tasks[ended.task].waits_for.len() {
+                    if self.tasks[ended.task].waits_for[index].binary_search(&ended.index).is_ok() {
+                        self.unblock(ItemKey { index, ..ended });
+                    }
+                }
                 for task in 0..self.nodes.len() {
                     let follows = self.nodes[task].upstream == Some(ended.task);
                     if follows && ended.index < self.tasks[task].items.len() {
@@ -401,6 +410,18 @@ impl Scheduler {
             if let Some(failure) = self.obstacle_in_item(item.task, upstream, &name) {
                 return self.end(item, Some(failure));
             }
+        }
+        let earlier = self.tasks[item.task].waits_for.get(item.index).into_iter().flatten();
+        let earlier: Vec<_> = earlier.map(|&index| ItemKey { index, ..item }).collect();
+        if !earlier.iter().all(|it| matches!(self.state(*it), ItemState::Ended(_))) {
+            return;
+        }
+        let mut obstacles = earlier
+            .iter()
+            .filter_map(|it| self.obstacle_in_item(item.task, *it, "one of its dependencies"));
+        // A dependency that its `if` skipped has nothing to add.
+        if let Some(failure) = obstacles.find(|it| it.kind != FailureKind::Condition) {
+            return self.end(item, Some(failure));
         }
         self.set(item, ItemState::Resolving);
         self.commands.push(Command::Resolve(item));

@@ -71,7 +71,7 @@ impl Proxy {
         let commits = source.offer(Named::in_assignment(&mut assignment)).await?;
         let forked = match &assignment.work {
             Work::Session(spec) => spec.fork.as_ref().map(|fork| &fork.session_id),
-            Work::Command(_) | Work::Merge(_) => None,
+            Work::Command(_) | Work::Baseline | Work::Merge(_) => None,
         };
         let mut sessions = Vec::new();
         for id in forked.into_iter().chain([&assignment.session_id]) {

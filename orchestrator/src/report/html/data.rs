@@ -4,6 +4,7 @@
 
 use orch_agents::money::Ticks;
 use orch_base::diff::{self, Line, Side};
+use orch_core::causes::{Cause, causes};
 use orch_core::completion::Completion;
 use orch_core::review::{Review, RunFinding};
 use orch_core::state::{Item, RunState};
@@ -11,7 +12,7 @@ use orch_core::usage::Totals;
 use serde_json::{Value, json};
 
 use super::details::Details;
-use crate::report::digest::{Digest, SCRIPTED, clipped, column_cost};
+use crate::report::digest::{Digest, NIGHT_COLUMNS, SCRIPTED, clipped, column_cost};
 use crate::report::{Forecast, findings, prose};
 use crate::store::timeline::Timeline;
 
@@ -39,6 +40,8 @@ pub(super) fn run(state: &RunState, digest: &Digest, details: &Details) -> Value
         "tally": digest.tally(),
         "scripted": digest.is_scripted.then_some(SCRIPTED),
         "shortfall": digest.shortfall(),
+        "causes": causes(state).iter().map(cause).collect::<Vec<_>>(),
+        "nights": {"columns": NIGHT_COLUMNS, "rows": digest.nights},
         "gaps": details.gaps,
         "last_word": last_word.map(|it| prose::parse(it.result())),
         "usage": usage(&state.usage.totals),
@@ -59,6 +62,10 @@ pub(super) fn run(state: &RunState, digest: &Digest, details: &Details) -> Value
         "unreviewed": digest.unreviewed,
         "tasks": tasks.collect::<Vec<_>>(),
     })
+}
+
+fn cause(Cause { example, items }: &Cause<'_>) -> Value {
+    json!({"count": items.len(), "id": items[0].id, "kind": example.kind, "message": example.message})
 }
 
 fn finding(review: &Review, found: &RunFinding) -> Value {
@@ -100,6 +107,7 @@ fn task(state: &RunState, item: &Item, timeline: &Timeline) -> Value {
         "branch": it.branch,
         "merged": it.merged,
         "usage": it.cost().map(|_| usage(&it.usage.totals)),
+        "phases": timeline.phases.get(it.id).map_or(&[][..], Vec::as_slice),
         "spans": timeline.spans.get(it.id).map_or(&[][..], Vec::as_slice),
     })
 }

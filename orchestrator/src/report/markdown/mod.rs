@@ -10,7 +10,7 @@ use orch_core::state::LeftOut;
 use orch_core::status::Status;
 
 pub(crate) use self::escape::{code, code_block, prose, text};
-use super::digest::{Digest, Row, SCRIPTED, clipped, column_cost};
+use super::digest::{Digest, NIGHT_COLUMNS, Row, SCRIPTED, clipped, column_cost};
 use super::findings::{self, Aside};
 use crate::terminal::headline;
 
@@ -46,6 +46,17 @@ pub(crate) fn page(run: &Digest, listed: &[RunFinding], limit: usize) -> String 
         let row = |it: &LeftOut| format!("- {}: {}\n", code(&it.path), text(&it.reason));
         page.list(2, run.unreviewed.iter().map(row), "file");
         page.text += "\n</details>\n";
+    }
+    if !run.nights.is_empty() {
+        page.text += &format!(
+            "\n### Progress\n\n| {} |\n|---|---|--:|--:|--:|--:|\n",
+            NIGHT_COLUMNS.join(" | ")
+        );
+        page.list(
+            4,
+            run.nights.iter().map(|row| format!("| {} |\n", row.join(" | ").replace('$', "\\$"))),
+            "night",
+        );
     }
     let merges: Vec<_> = run.items.iter().flat_map(merge).collect();
     if !merges.is_empty() {

@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use self::disk::{Disk, Quota};
+use self::disk::{Disk, Found, Quota};
 pub use self::handle::Handle;
 pub use self::live::Live;
 #[cfg(test)]
@@ -70,6 +70,25 @@ impl Outputs {
             jobs: Mutex::default(),
             answered: Mutex::default(),
         }))
+    }
+
+    /// The stored output that `shown` is an excerpt of, or else `shown`. Blocks.
+    pub fn whole(&self, shown: &str) -> io::Result<String> {
+        let words = shown.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        for handle in words.filter_map(Handle::parse).filter(Handle::is_command) {
+            let Found::Kept(log) = self.0.disk.lock().find(&handle)? else { continue };
+            let dropped = log.dropped();
+            if dropped.is_empty() {
+                return Ok(log.read(0..log.len())?.text);
+            }
+            let (head, tail) =
+                (log.read(0..dropped.start)?.text, log.read(dropped.end..log.len())?.text);
+            return Ok(format!(
+                "{head}\n[{} bytes were not kept]\n{tail}",
+                dropped.end - dropped.start
+            ));
+        }
+        Ok(shown.to_owned())
     }
 
     pub fn masker(&self) -> &Masker {

@@ -272,6 +272,7 @@ impl Rig {
             only: None,
             tracked: None,
             permissions: &self.spec.permissions,
+            paths: Vec::new(),
             outputs: outputs.clone(),
             masker: masker.clone(),
         })

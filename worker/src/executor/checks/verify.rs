@@ -10,7 +10,10 @@ use orch_process::shell::run_script;
 
 use super::{CheckFailure, missing};
 use crate::executor::TaskContext;
-use crate::executor::scope::partition;
+use orch_base::script::readable;
+use orch_protocol::link::Phase;
+use orch_protocol::outcome::Conclusion;
+use orch_tools::scope::partition;
 
 /// The variable that names the file under `verify_each`.
 const FILE: &str = "FILE";
@@ -35,6 +38,24 @@ impl TaskContext<'_> {
         verdict
     }
 
+    /// The summary says how the start fails `verify`, if it does. `Err` means that there is no verdict.
+    pub(in crate::executor) async fn verify_start(&self) -> Result<Conclusion, Failure> {
+        let (start, each) = (&self.assignment.start, &self.assignment.checks.verify_each);
+        let mut file = None;
+        if !each.is_empty() {
+            let all: Vec<_> =
+                self.repository().files(start).await?.into_iter().map(PathBuf::from).collect();
+            file = Some(Vec::from_iter(partition(each, &all).0.first().copied().cloned()));
+        }
+        let failed_check = self.verify_commit(start, file.as_deref()).await?;
+        // A check of one file is meant to fail until the file has been changed.
+        let failed_check = failed_check.filter(|it| each.is_empty() || it.lacks_a_program());
+        Ok(Conclusion {
+            summary: failed_check.map(|it| it.failure.message),
+            ..Conclusion::default()
+        })
+    }
+
     /// Runs `verify` on a frozen worktree: once, or for each of `files` that `verify_each` matches.
     /// `None` means that it passed. `Err` means that there is no verdict on these files.
     pub(super) async fn verify(
@@ -49,13 +70,16 @@ impl TaskContext<'_> {
         if let Some(failed_check) = self.set_up(worktree).await? {
             return Ok(Some(failed_check));
         }
-        let Some(files) = files else { return self.run_commands(worktree, None).await };
-        for file in partition(&checks.verify_each, files).0 {
-            if let Some(failed_check) = self.run_commands(worktree, Some(file)).await? {
-                return Ok(Some(failed_check));
+        let commands = async {
+            let Some(files) = files else { return self.run_commands(worktree, None).await };
+            for file in partition(&checks.verify_each, files).0 {
+                if let Some(failed_check) = self.run_commands(worktree, Some(file)).await? {
+                    return Ok(Some(failed_check));
+                }
             }
-        }
-        Ok(None)
+            Ok(None)
+        };
+        self.during(Phase::Verify, commands).await?
     }
 
     /// Runs the commands in order, until one fails.
@@ -71,8 +95,8 @@ impl TaskContext<'_> {
         let mut verdict = Ok(None);
         for command in &self.assignment.checks.verify {
             let label = match &file {
-                Some(file) => format!("{FILE}={file} {command}"),
-                None => command.clone(),
+                Some(file) => format!("{FILE}={file} {}", readable(command)),
+                None => readable(command),
             };
             verdict = self.run_command(&launcher, command, &label).await;
             if !matches!(verdict, Ok(None)) {
@@ -102,11 +126,13 @@ impl TaskContext<'_> {
         let (kind, label) = (FailureKind::Verify, self.masker().mask(label));
         if self.cancel.is_cancelled() {
             return Err(Failure::cancelled());
-        } else if stop.is_cancelled() {
+        } else if ran.exit.success() && !stop.is_cancelled() {
+            return Ok(None);
+        }
+        self.record_log(&label, &ran).await?;
+        if stop.is_cancelled() {
             let how = format!("did not finish within its `verify_timeout` of {limit:?}");
             return Ok(Some(CheckFailure::ended(kind, &label, &how, &ran)));
-        } else if ran.exit.success() {
-            return Ok(None);
         }
         let mut failed_check = CheckFailure::of_command(kind, &label, &ran);
         if missing::program(&ran) {

@@ -147,11 +147,9 @@ async fn wide(files: usize) -> Rig {
         series.push(patch(vec![put(item, &old)]));
     }
     rig.fixture.start = series.commit(1).unwrap();
-    rig.groups[0].sources.extend((0..500).map(|item| Source {
-        id: format!("t[{item}]"),
-        start: series.commit(2 * item + 1).unwrap(),
-        commit: series.commit(2 * item + 2).unwrap(),
-        summary: None,
+    rig.groups[0].sources.extend((0..500).map(|item| {
+        let [start, commit] = [1, 2].map(|offset| series.commit(2 * item + offset).unwrap());
+        Source::new(format!("t[{item}]"), start, commit)
     }));
     rig
 }

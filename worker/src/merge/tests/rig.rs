@@ -55,10 +55,12 @@ impl Rig {
         });
         let commits = fixture.sh(&scripts.collect::<String>());
         let sources = commits.lines().enumerate().map(|(index, commit)| Source {
-            id: format!("t[{index}]"),
-            start: fixture.start.clone(),
-            commit: commit.to_owned().try_into().unwrap(),
             summary: Some(format!("Make change {index}.")),
+            ..Source::new(
+                format!("t[{index}]"),
+                fixture.start.clone(),
+                commit.to_owned().try_into().unwrap(),
+            )
         });
         Self {
             groups: vec![Group { branch: "result".into(), sources: sources.collect() }],
@@ -79,6 +81,7 @@ impl Rig {
         let spec =
             MergeSpec { groups: self.groups.clone(), resolver: self.resolver.map(|_| resolver()) };
         let assignment = Assignment {
+            revision: None,
             diff_base: None,
             id: "land".into(),
             run_id: "run".into(),

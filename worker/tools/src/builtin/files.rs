@@ -12,12 +12,14 @@ use tokio_util::sync::CancellationToken;
 use super::error::{ToolError, shown};
 use super::root::{LastLink, Location, Root};
 use crate::permissions::{Denial, Policy, Redirection};
+use crate::scope::partition;
 
 /// Its methods block.
 pub(super) struct Files {
     pub(super) root: Root,
     pub(super) tracked: Option<Arc<Listing>>,
     pub(super) policy: Policy,
+    pub(super) paths: Vec<String>,
     pub(super) masker: Masker,
     /// Whether commands can leave build products here. If not, every file is tracked or the
     /// model's own, and a `.gitignore` could only hide source from a search.
@@ -68,6 +70,24 @@ impl Files {
 
     /// A path that may be changed. `Read` rules apply too, since an edit's errors show the file.
     pub(super) fn editable(&self, path: &str, last: LastLink) -> Result<Location, ToolError> {
+        let location = self.permitted(path, last)?;
+        self.check_paths(&location).map(|()| location)
+    }
+
+    /// A file that git ignores is no part of the result, so it may be anywhere.
+    fn check_paths(&self, Location { named, real }: &Location) -> Result<(), ToolError> {
+        if partition(&self.paths, std::slice::from_ref(real)).1.is_empty()
+            || self.would_be_ignored(real)
+        {
+            return Ok(());
+        }
+        let (path, paths) = (shown(named), self.paths.join(", "));
+        Err(ToolError::Failed(format!(
+            "`{path}` was not changed: this task may change only {paths}."
+        )))
+    }
+
+    fn permitted(&self, path: &str, last: LastLink) -> Result<Location, ToolError> {
         let location = self.root.locate(path.as_ref(), last)?;
         self.check_access(&location, true)?;
         if self.tracked.as_ref().is_some_and(|it| it.is_inside_submodule(&location.real)) {
@@ -86,7 +106,11 @@ impl Files {
 
     /// An existing file that may be deleted or moved. A final link is not followed.
     pub(super) fn removable(&self, path: &str) -> Result<Location, ToolError> {
-        let location = self.editable(path, LastLink::Keep)?;
+        let location = self.permitted(path, LastLink::Keep)?;
+        // Deleting what a command has left behind only brings the files back within `paths`.
+        if self.is_tracked(&location.real) {
+            self.check_paths(&location)?;
+        }
         let kind = self.root.kind(&location.real);
         if kind.map_err(|error| self.unreachable(&location, error))?.is_dir() {
             return Err(ToolError::Failed(format!(

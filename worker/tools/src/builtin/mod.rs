@@ -72,6 +72,8 @@ pub struct Setup<'a> {
     /// The agent's `tools`.
     pub only: Option<Vec<Tool>>,
     pub permissions: &'a Permissions,
+    /// The task's `paths`. With none, any file may be changed.
+    pub paths: Vec<String>,
     pub outputs: Outputs,
     pub masker: Masker,
     /// Without one, the shell tools are not offered.
@@ -138,7 +140,8 @@ impl Answer {
 impl Toolbox {
     /// Does no I/O.
     pub fn new(setup: Setup) -> Result<Self, Failure> {
-        let Setup { root, alias, tracked, tier, only, permissions, outputs, masker, shell } = setup;
+        let Setup { root, alias, tracked, tier, only, permissions, paths, outputs, masker, shell } =
+            setup;
         let policy = Policy::new(permissions).map_err(|error| {
             Failure::new(FailureKind::Workspace, format!("a permission rule is invalid: {error}"))
         })?;
@@ -164,6 +167,7 @@ impl Toolbox {
             root: Root::new(root, alias),
             tracked,
             policy,
+            paths,
             masker,
             heeds_ignores,
         });

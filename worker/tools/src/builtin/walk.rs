@@ -234,6 +234,11 @@ impl PathFilter {
 impl Files {
     /// Whether a file is there that git would not commit.
     pub(super) fn is_ignored(&self, path: &Path) -> bool {
-        !self.is_tracked(path) && self.root.kind(path).is_ok() && is_ignored(self, path)
+        self.root.kind(path).is_ok() && self.would_be_ignored(path)
+    }
+
+    /// The same for a file that need not exist yet.
+    pub(super) fn would_be_ignored(&self, path: &Path) -> bool {
+        !self.is_tracked(path) && is_ignored(self, path)
     }
 }

@@ -32,6 +32,7 @@
  * @property {Merged | null} merged
  * @property {Usage | null} usage
  * @property {[number, number][]} spans
+ * @property {[string, number, number][]} phases What went to `setup`, `verify` and waiting.
  */
 
 /**
@@ -68,6 +69,8 @@
  * @property {string} tally
  * @property {string | null} scripted
  * @property {string | null} shortfall
+ * @property {{count: number, id: string, kind: string, message: string}[]} causes
+ * @property {{columns: string[], rows: string[][]}} nights
  * @property {string[]} gaps
  * @property {Prose[] | null} last_word
  * @property {Usage} usage

@@ -169,6 +169,29 @@ function spendingSection() {
   return section("Spending", [], el("div", "card", spendingChart(), table));
 }
 
+function failuresSection() {
+  const list = fill(el("div", "stack"), run.causes, 5, (cause) => {
+    const example = button("link mono", cause.id, () => openTask(run.tasks.findIndex((task) => task.id === cause.id)));
+    const head = el(
+      "div",
+      "line",
+      el("span", "badge failed", plural(cause.count, "item")),
+      el("span", "mono faint", cause.kind),
+      el("span", "faint push", cause.count > 1 ? "such as" : ""),
+      example,
+    );
+    return el("article", "card padded stack", head, el("pre", "", cause.message));
+  });
+  return section("Failures", [], list);
+}
+
+function nightsSection() {
+  const { columns, rows } = run.nights;
+  const head = el("tr", "", columns.map((title) => el("th", "", title)));
+  const body = rows.map((row) => el("tr", "", row.map((cell) => el("td", "", cell))));
+  return section("Progress", [], el("div", "card scroll", el("table", "figures", head, body)));
+}
+
 /** @param {Prose[]} summary */
 function summarySection(summary) {
   return section("Summary", [], el("div", "card padded", el("div", "prose", prose(summary))));
@@ -181,6 +204,8 @@ document.querySelector("main")?.replaceWith(
     "",
     masthead(),
     tiles(),
+    run.causes.length > 0 && failuresSection(),
+    run.nights.rows.length > 0 && nightsSection(),
     run.last_word && summarySection(run.last_word),
     run.is_review && findingsSection(),
     run.asides.map(asideSection),

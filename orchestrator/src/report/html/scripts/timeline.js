@@ -32,9 +32,10 @@ function taskRow({ task, index }) {
     el("small", "faint", task.notes.join(", ")),
   );
   const bars = task.spans.map(([from, to]) => placed("bar", from, to));
+  const phases = task.phases.map(([phase, from, to]) => placed(`phase ${phase}`, from, to));
   const cells = [
     name,
-    el("span", "track", run.resumes.map((time) => placed("resume", time)), bars),
+    el("span", "track", run.resumes.map((time) => placed("resume", time)), bars, phases),
     el("span", "faint", bars.length > 0 && duration(task.duration_ms)),
     el("span", "", task.usage?.cost),
   ];
@@ -73,10 +74,13 @@ function tasksSection() {
   const options = counts.map(({ name, size }) => option(`${count(size)} ${name}`, name));
   const filters = counts.length > 1 ? choices([option("All", ""), ...options]) : [];
   const note = "A dashed line marks a resume. The pause before it is not shown.";
+  const seen = new Set(run.tasks.flatMap((task) => task.phases.map(([phase]) => phase)));
+  const legend = [...seen].toSorted().map((phase) => el("span", `badge ${phase}`, phase.replaceAll("_", " ")));
   return section(
     "Tasks",
     [...filters, search],
     el("div", "card", rows),
+    legend.length > 0 && el("p", "line faint", "Under each bar:", legend),
     run.resumes.length > 0 && el("p", "faint", note),
   );
 }

@@ -105,6 +105,7 @@ fn setup<'a>(dir: &TempDir, permissions: &'a Permissions) -> Setup<'a> {
         tier: Tier::All,
         only: None,
         permissions,
+        paths: Vec::new(),
         outputs: Outputs::new(dir.path().join("outputs"), masker.clone()),
         masker,
         shell: None,

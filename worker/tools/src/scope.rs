@@ -6,7 +6,7 @@ use globset::{GlobBuilder, GlobSet};
 
 /// The files that `patterns` allow, and the others. The last pattern that matches a file decides,
 /// and one that starts with `!` excludes.
-pub(super) fn partition<'a>(
+pub fn partition<'a>(
     patterns: &[String],
     files: &'a [PathBuf],
 ) -> (Vec<&'a PathBuf>, Vec<&'a PathBuf>) {
@@ -44,7 +44,10 @@ fn matcher(pattern: &str) -> impl Fn(&Path) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::executor::checks::listed;
+
+    fn listed(paths: &[impl AsRef<Path>]) -> String {
+        paths.iter().map(|path| path.as_ref().to_str().unwrap()).collect::<Vec<_>>().join(", ")
+    }
 
     #[test]
     fn paths_are_globs_folders_and_plain_names_from_the_root() {

@@ -3,123 +3,29 @@
 //! It changes only through [`Change`]s, which the store also writes, so a resume reads back exactly
 //! what the coordinator had in memory.
 
+mod info;
+
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
-use std::sync::Arc;
 
 use indexmap::IndexMap;
-use jiff::Timestamp;
 use orch_agents::failure::{Failure, FailureKind};
-use orch_agents::finding::Severity;
 use orch_agents::model::ModelId;
-use orch_agents::usage::{Cap, Charge};
+use orch_agents::usage::Charge;
 use orch_base::git::{CommitId, branch_component};
 use orch_protocol::link::RequestId;
 use orch_protocol::merge::MergeOutput;
 use orch_protocol::outcome::Outcome;
+use orch_protocol::revision::Revision;
 use orch_protocol::transcript::Entry;
-use orch_workflows::{Filter, Overrides};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::info::{
+    DiffBase, Ending, Enforcement, LeftOut, Night, Nights, ReviewInfo, RevisionInfo, RunInfo,
+};
 use crate::budget::Amount;
 use crate::status::{Exit, Status};
-use crate::threads::Threads;
 use crate::usage::{Reservation, Usage};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RunInfo {
-    pub id: String,
-    pub name: String,
-    pub created: Timestamp,
-    /// The checkout that it was started from.
-    pub checkout: PathBuf,
-    pub base: CommitId,
-    /// Where rules and skills are read from.
-    pub guidance_commit: CommitId,
-    /// Whether `guidance_commit` comes from `--config-from`. Hooks then run from it too.
-    pub has_trusted_config: bool,
-    pub overrides: Overrides,
-    pub cap: Cap,
-    /// Whether any model in use can bill more than a request reserves.
-    pub is_soft: bool,
-    /// Whether any model in use replies from a file.
-    pub is_scripted: bool,
-    /// The tasks whose findings the run reports.
-    pub findings_tasks: Vec<String>,
-    pub fail_on: Option<Severity>,
-    #[serde(default)]
-    pub review: ReviewInfo,
-    /// By task, the files that its fan-out gave to no item.
-    pub left_out: BTreeMap<String, Vec<LeftOut>>,
-    pub reads_cache: bool,
-    /// With memory on, the notes that every session starts with.
-    pub briefing: Option<Arc<str>>,
-    /// For each branch that a merge made, the merge's id and the commit at which orch left it.
-    pub merge_branches: BTreeMap<String, (String, CommitId)>,
-    /// For each fallback branch of a merge, the name that was wanted but taken.
-    #[serde(default)]
-    pub displaced_branches: BTreeMap<String, String>,
-    /// By task, the merge base found at its first expansion.
-    #[serde(default)]
-    pub diff_bases: BTreeMap<String, DiffBase>,
-    /// The address of its workers' queue, without credentials.
-    pub queue: Option<String>,
-    /// How the last invocation ended; `None` while it runs, or if it was killed.
-    pub ending: Option<Ending>,
-}
-
-/// What a run with findings needs besides its items.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct ReviewInfo {
-    pub filters: Vec<Filter>,
-    pub min_severity: Severity,
-    /// The branch that the checkout was on, by which the next run finds this one.
-    pub branch: Option<String>,
-    pub threads: Threads,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct LeftOut {
-    pub path: String,
-    /// Such as "binary" or "generated".
-    pub reason: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DiffBase {
-    /// The value of `changed_since`.
-    pub since: String,
-    pub commit: CommitId,
-    /// Of the last commits since, oldest first and shortened.
-    #[serde(default)]
-    pub messages: Vec<String>,
-}
-
-impl RunInfo {
-    pub fn enforcement(&self) -> Enforcement {
-        match (self.cap.is_open(), self.is_soft) {
-            (true, _) => Enforcement::None,
-            (false, true) => Enforcement::Soft,
-            (false, false) => Enforcement::Hard,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Enforcement {
-    Hard,
-    Soft,
-    None,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ending {
-    pub exit: Exit,
-    /// What stopped the run as a whole, if anything did.
-    pub cause: Option<Failure>,
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Item {
@@ -141,6 +47,15 @@ pub struct Item {
     pub is_excused: bool,
     /// Whether the item's latest session was for its current inputs.
     pub has_session: bool,
+    /// From `orch retry`, until the item has started again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub redo: Option<Box<Redo>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Redo {
+    /// For its agent, which then goes on from its files.
+    pub note: Option<String>,
 }
 
 /// What a lead has asked of its child.
@@ -157,6 +72,13 @@ pub struct Child {
 impl Item {
     pub fn is_open(&self) -> bool {
         matches!(self.status, Status::Pending | Status::Running)
+    }
+
+    /// Whether an `if` skipped it, or it is no longer among its task's items.
+    pub(crate) fn is_unwanted(&self) -> bool {
+        self.error
+            .as_ref()
+            .is_some_and(|it| matches!(it.kind, FailureKind::Condition | FailureKind::Superseded))
     }
 
     /// The repository paths that it is about.
@@ -203,6 +125,30 @@ pub struct Session {
     pub branch: Option<(String, CommitId)>,
     /// For a merge, its `output`.
     pub merged: Option<MergeOutput>,
+    #[serde(default)]
+    pub basis: Basis,
+    /// What its worker is told, if the run has been revised since it began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Box<Revision>>,
+    /// Its commit before any revision.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<CommitId>,
+    /// Whether it failed on the base before this one too.
+    #[serde(default)]
+    pub has_failed_before: bool,
+}
+
+/// What a session last started with, in the parts that a revision treats differently. The hashes
+/// are empty for a session of an earlier release.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Basis {
+    pub revision: u32,
+    /// Its item and the results that it reads, whatever commits they are on.
+    pub inputs: String,
+    /// Its prompt and its models.
+    pub instructions: String,
+    pub checks: String,
+    pub paths: Vec<String>,
 }
 
 impl Session {
@@ -227,7 +173,20 @@ impl Session {
             outcome: None,
             branch: None,
             merged: None,
+            basis: Basis::default(),
+            revision: None,
+            origin: None,
+            has_failed_before: false,
         }
+    }
+
+    pub(crate) fn has_landed(&self) -> bool {
+        self.outcome.as_ref().is_some_and(|it| it.conclusion.has_landed)
+    }
+
+    /// `None` while it is open, or if it has never ended.
+    pub(crate) fn status(&self) -> Option<Status> {
+        self.outcome.as_ref().filter(|_| !self.is_open).map(|_| Status::after(self.failure()))
     }
 
     pub(crate) fn failure(&self) -> Option<&Failure> {
@@ -397,6 +356,12 @@ impl RunState {
             self.info.ending = Some(Ending { exit: Exit::Interrupted, cause: Some(cause) });
         }
         changes.iter().for_each(|change| self.apply(change));
+    }
+
+    /// Whether this invocation was limited by the run's cap, and not by its nightly one.
+    pub fn is_total_cap_binding(&self) -> bool {
+        let before = self.info.nights.earlier.iter().map(|it| it.spent_usd_ticks).sum();
+        self.info.cap_after(before) == self.info.cap
     }
 
     pub fn status(&self) -> Status {

@@ -1,0 +1,112 @@
+//! Prepares a stored run to go on with another workflow or base.
+//!
+//! It only marks what is wanted. What each item then keeps is decided as it comes up, in `reuse`,
+//! so a resume after a crash decides the same.
+
+use std::collections::{BTreeMap, HashSet};
+
+use orch_base::git::CommitId;
+use orch_protocol::merge::{BUILDS_ON, Rejection};
+use orch_workflows::Plan;
+
+use crate::expand::retire;
+use crate::run::RETIRED;
+use crate::state::{Change, Item, Redo, RunInfo, RunState, Session};
+use crate::status::Status;
+
+/// What `orch retry` asks for.
+#[derive(Debug, Default)]
+pub struct Retry {
+    /// Whether to redo what failed or was rejected.
+    pub redoes_failed: bool,
+    /// Ids of items to redo, each with its own note if it has one.
+    pub items: BTreeMap<String, Option<String>>,
+    /// For every item that is redone.
+    pub note: Option<String>,
+}
+
+/// Begins a revision in `info`.
+pub fn begin(state: &RunState, info: &mut RunInfo) {
+    info.revision.number += 1;
+    info.left_out.clear();
+    for session in state.sessions.values() {
+        for branch in session.merged.iter().flat_map(|it| &it.branches) {
+            let name = info.displaced_branches.get(&branch.branch).unwrap_or(&branch.branch);
+            let earlier = info.revision.branches.entry(session.item.clone()).or_default();
+            earlier.extend(branch.merged.iter().map(|item| (item.clone(), name.clone())));
+        }
+    }
+}
+
+/// Moves the run to `base`. The merged items among `landed` drop out.
+pub fn move_onto(
+    state: &RunState,
+    info: &mut RunInfo,
+    base: CommitId,
+    landed: &HashSet<&str>,
+) -> Vec<Change> {
+    if !info.has_trusted_config {
+        info.guidance_commit = base.clone();
+    }
+    info.base = base;
+    info.diff_bases.clear();
+    let sessions = state
+        .sessions
+        .values()
+        .filter(|it| landed.contains(&*it.item) && it.model.is_some() && state.is_merged(it));
+    let drop_out = |session: &Session| {
+        let mut session = Box::new(Session { branch: None, ..session.clone() });
+        let outcome = session.outcome.as_mut()?;
+        (outcome.change, outcome.conclusion.has_landed) = (None, true);
+        Some(Change::Session(session))
+    };
+    sessions.filter_map(drop_out).collect()
+}
+
+/// Gives each item the position of its task in `plan`, and marks those to redo.
+pub fn retry(state: &RunState, plan: &Plan, retry: &Retry) -> Vec<Change> {
+    let mut notes: BTreeMap<&str, Option<String>> =
+        retry.items.iter().map(|(id, note)| (&**id, note.clone())).collect();
+    if retry.redoes_failed {
+        for item in
+            state.items.values().filter(|it| it.status == Status::Failed && it.parent.is_none())
+        {
+            notes.entry(&item.id).or_default();
+            // With another `verify`, the merge may well take what it rejected.
+            let merged = state.session_of(item).and_then(|it| it.merged.as_ref());
+            let rejected = merged
+                .filter(|_| !has_new_verify(state, plan, item))
+                .into_iter()
+                .flat_map(|it| &it.rejected);
+            for Rejection { id, reason } in rejected.filter(|it| !it.reason.starts_with(BUILDS_ON))
+            {
+                notes
+                    .entry(id)
+                    .or_default()
+                    .get_or_insert_with(|| format!("The merge rejected that work: {reason}"));
+            }
+        }
+    }
+    let revise = |item: &Item| {
+        let Some(task) = plan.find(&item.task) else { return retire(state, item, RETIRED) };
+        let mut item = Item { position: (task.index(), item.position.1), ..item.clone() };
+        if let Some(own) = notes.get(&*item.id) {
+            let waiting = item.redo.take().and_then(|it| it.note);
+            let all: Vec<_> =
+                [&waiting, own, &retry.note].into_iter().flatten().map(String::as_str).collect();
+            item.redo = Some(Box::new(Redo { note: (!all.is_empty()).then(|| all.join("\n\n")) }));
+        }
+        Change::Item(item)
+    };
+    state.items.values().map(revise).collect()
+}
+
+/// False where that cannot be known yet, because the commands read other tasks' results.
+pub fn has_new_verify(state: &RunState, plan: &Plan, item: &Item) -> bool {
+    let (Some(task), Some(session)) = (plan.find(&item.task), state.session_of(item)) else {
+        return false;
+    };
+    let scope =
+        item.value.iter().fold(plan.scope(&state.info.id), |scope, value| scope.with_item(value));
+    plan.task(task).render(plan, &scope).is_ok_and(|it| it.verify != session.verify)
+}
