@@ -10,7 +10,13 @@ fn run(example: &str) -> (Project, Report) {
     let workflow = folder.join("workflow.yaml");
     let finished = project.orch(&["run", workflow.to_str().unwrap(), "--json"]);
 
-    assert_omits(&finished.stderr, &["warning"]);
+    // The build is broken at the start, and orch says so.
+    let expected = "warning: the `verify` of `land` already fails";
+    let stderr = match example {
+        "build-errors" => finished.stderr.replace(expected, ""),
+        _ => finished.stderr.clone(),
+    };
+    assert_omits(&stderr, &["warning"]);
     (project, finished.report(0))
 }
 

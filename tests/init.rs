@@ -168,6 +168,6 @@ fn completions_name_the_shells_that_they_know() {
 #[test]
 fn help_shows_the_examples_of_its_command() {
     let help = Project::new().orch(&["resume", "--help"]).exits(0).stdout;
-    assert_mentions(&help, &["Examples:", "orch resume --retry-failed"]);
+    assert_mentions(&help, &["Examples:", "orch resume --onto"]);
     assert_omits(&help, &["orch run ", "\x1b"]);
 }

@@ -90,7 +90,7 @@ fn without_a_terminal_progress_is_plain_and_the_table_says_what_to_do_next() {
 
     assert_mentions(&run.stderr, &["good", "bad"]);
     assert_mentions(&run.stdout, &["bad", "failed"]);
-    assert_mentions(&run.text(), &["--retry-failed"]);
+    assert_mentions(&run.text(), &["orch retry"]);
     assert_omits(&run.text(), &["\x1b", "\r"]);
 }
 

@@ -69,7 +69,7 @@ fn an_interrupted_run_task_runs_again_only_when_asked() {
     orch.kill();
 
     let report = project.resume(&[]).report(1);
-    assert_mentions(report["t"].message(), &["--retry-failed"]);
+    assert_mentions(report["t"].message(), &["orch retry"]);
     assert_eq!(project.read("outside/starts"), "\n");
     assert_eq!(project.processes(), []);
 

@@ -22,7 +22,7 @@ tasks:
       src/rect.h has changed. Make ${{ item }} compile again. Its errors:
       ${{ tasks.errors.output | select('startingwith', item ~ ':') | join('\n') }}
 
-  # No fix passes this alone, so the merge tries them together first.
+  # Orch warns that this fails at the start. No fix passes it alone, so the merge tries them together first.
   land:
     merge: fix
     branch: builds-again

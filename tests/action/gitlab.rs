@@ -89,13 +89,10 @@ fn a_download_that_does_not_match_its_checksum_is_never_run() {
 fn the_refactors_artifacts_carry_its_branch_and_its_run_to_another_clone() {
     let (project, releases) = checkout();
     let recipe = REFACTOR.replace("npm test", "grep refactored a.txt").replace("npm ci", "true");
-    let env = [("REFACTOR_INSTRUCTION", "Do it."), ("REFACTOR_GLOB", "a.*"), ("CI_JOB_ID", "7")];
+    let env = [("REFACTOR_INSTRUCTION", "Do it."), ("REFACTOR_GLOB", "a.*"), ("REFACTOR_BRANCH", "renewal")];
     Pipeline::new(&project, &releases, &recipe, &env).job("orch-refactor", "job", None).exits(0);
 
-    project.git(&["fetch", "-q", "../job/.orch-ci/work.bundle", "refs/*:refs/*"]);
-    assert_eq!(project.git(&["show", "orch-refactor-7:a.txt"]), "refactored");
-    let run = std::fs::read_dir(project.path("job/.orch-ci/state/runs")).unwrap().next().unwrap();
-    let run = run.unwrap().file_name().into_string().unwrap();
-    let state = "export ORCH_STATE_DIR=../job/.orch-ci/state";
-    project.spawn_after(state, &["resume", &run, "-C", "."]).wait().exits(0);
+    project.orch(&["import", "../job/.orch-ci/run.tar"]).exits(0);
+    assert_eq!(project.git(&["show", "renewal:a.txt"]), "refactored");
+    project.resume(&[]).exits(0);
 }

@@ -10,7 +10,7 @@ fn next_night(project: &Project, commit: &str) {
     let script = format!(
         "git branch -f tonight {commit}; cd ..; git clone -q --no-local --single-branch -b tonight repo next
          git -C next fetch -q ../repo main:main; git -C next checkout -q --detach
-         chmod -R u+w .; rm -rf repo state home/.cache; mv next repo"
+         chmod -R u+w .; rm -rf repo home/.local home/.cache; mv next repo"
     );
     project.bash(&script, &Default::default()).exits(0);
     project.orch(&["import", "../run.tar"]).exits(0);
@@ -23,7 +23,9 @@ fn three_nights(project: &Project, glob: &str, commits: [&str; 3]) {
             "sed -i -e '1{{/Reviewed/!i // Reviewed.\n}}' -e 's/interface{{}}/any/g' '{}'",
             request.job()
         );
-        steps([bash(&edit), done()])(request).costing(500)
+        // The kill may catch a command, which orch does not run again by itself.
+        let is_due = request.step() == 0 || request.last_result().contains("outcome is unknown");
+        if is_due { bash(&edit) } else { steps([bash(&edit), done()])(request) }.costing(500)
     });
     let workflow = |word: &str| {
         format!(
@@ -131,5 +133,5 @@ fn an_import_that_cannot_work_says_why_and_leaves_no_run() {
             &[words],
         );
     }
-    assert_eq!(elsewhere.files_under("state").len(), 0);
+    assert_eq!(elsewhere.files_under("home").iter().filter(|it| it.ends_with("run.db")).count(), 0);
 }

@@ -140,8 +140,11 @@ fn gitlabs_jobs_open_a_request_and_go_on_the_next_night() {
 #[test]
 fn the_action_goes_on_with_a_campaign_under_its_two_caps() {
     let (world, releases) = World::new(Kind::GitHub).for_recipes();
+    let path = format!("{}:{}", world.project.path("bin"), std::env::var("PATH").unwrap());
+    let server = format!("http://{}", world.forge.address);
     let night = |event, nightly_usd| {
         let inputs = [
+            ("install", "skip"),
             ("workflow", "refactor"),
             ("inputs", "instruction=Do it.\nglob=a.*\nverify=grep refactored a.txt"),
             ("campaign", "renewal"),
@@ -150,7 +153,7 @@ fn the_action_goes_on_with_a_campaign_under_its_two_caps() {
             ("publish", "branches"),
         ];
         Job::new(&world.project, &releases)
-            .with_env(&[("GITHUB_EVENT_NAME", event)])
+            .with_env(&[("GITHUB_EVENT_NAME", event), ("PATH", &path), ("GITHUB_SERVER_URL", &server)])
             .with_context("github.token", TOKEN)
             .run(&inputs)
     };

@@ -26,7 +26,7 @@ fn fix_shows_the_failure_to_an_agent_and_lands_only_its_change() {
 fn fix_fails_if_the_agent_leaves_its_paths() {
     let project = Project::new();
     project.commit(&[("a.txt", "old\n")]);
-    project.serve(editor);
+    project.serve(steps([bash("echo new > a.txt"), done()]));
     let report = run(&project, "fix", &[FAILING, "paths=!a.txt"], &[]).report(1);
 
     assert_eq!(report["fix"].ending(), (Failed, "out_of_scope"));
