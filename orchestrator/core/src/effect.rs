@@ -138,14 +138,14 @@ pub enum Written {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallId(pub u64);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Message {
     Reserve(Reserve),
     Record(Record),
     Delegate(Delegate),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Answer {
     Grant(Grant),
     Receipt(Receipt),

@@ -28,6 +28,7 @@ mod journal;
 mod lineage;
 mod merge;
 pub mod nights;
+pub mod remote;
 mod requests;
 mod resolve;
 mod reuse;

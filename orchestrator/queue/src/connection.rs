@@ -9,6 +9,7 @@ use async_nats::jetstream;
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
 use async_nats::jetstream::stream::{self, RetentionPolicy, Stream};
 use async_nats::{Client, ConnectErrorKind, ConnectOptions};
+use orch_core::remote::LEASE;
 use serde_json::Value;
 
 use super::address::{Address, Login};
@@ -19,9 +20,6 @@ const STREAM: &str = "ORCH_TASKS";
 const CONSUMER: &str = "workers";
 /// Room for the tickets of some fifty thousand running tasks.
 const STREAM_BYTES: i64 = 16 << 20;
-
-/// How long a worker may be silent before another may take its task.
-pub(super) const LEASE: Duration = Duration::from_secs(10);
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 

@@ -6,6 +6,7 @@
 //!
 //! JetStream decides who gets a ticket, but does not fence. So each claim is given an epoch, and
 //! only the latest epoch may record, reserve or finish. Any message may be lost or repeated.
+//! Those decisions are in [`orch_core::remote`].
 
 mod address;
 mod commits;

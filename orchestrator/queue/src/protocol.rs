@@ -8,6 +8,7 @@
 use std::time::Duration;
 
 use orch_base::git::CommitId;
+use orch_core::remote::{Claim, Epoch};
 use orch_git::bundle::ReplicaConfig;
 use orch_protocol::assignment::Assignment;
 use orch_protocol::link::{Delegate, Recall, Record, RequestId, Reserve};
@@ -35,10 +36,6 @@ pub(super) struct Invocation(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct TaskKey(pub u64);
-
-/// Counts the claims of one task. The coordinator keeps the count, since a server may lose it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Epoch(pub u32);
 
 /// The only thing that waits on the queue. The assignment is sent when the ticket is claimed, so it
 /// is always current, and a dead coordinator's tickets are harmless.
@@ -111,6 +108,16 @@ pub(super) enum Reply {
         version: String,
     },
     Unreadable(String),
+}
+
+impl From<Claim> for Reply {
+    fn from(claim: Claim) -> Self {
+        match claim {
+            Claim::Granted(epoch) => Self::Claimed(epoch),
+            Claim::Held => Self::Held,
+            Claim::Gone => Self::Gone,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

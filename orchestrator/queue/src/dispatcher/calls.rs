@@ -5,29 +5,30 @@
 use std::sync::Arc;
 
 use orch_agents::failure::{Failure, FailureKind};
-use orch_agents::usage::Charge;
 use orch_base::git::CommitId;
+use orch_core::remote::{Arrival, Epoch};
 use orch_protocol::assignment::Work;
 use orch_protocol::link::{ChildReport, Delegate, Grant, Receipt, Record, RequestId, Reserve};
 use orch_protocol::outcome::{Conclusion, Outcome};
 use serde::Serialize;
+use tokio::sync::watch;
 
 use super::Shared;
 use super::proxy::Proxy;
-use super::replies::Arrival;
 use crate::commits::Named;
 use crate::error::Error;
 use crate::files::{self, Stamps};
-use crate::protocol::{Attachments, Briefing, Epoch, Numbered, Reply, RpcCall};
+use crate::protocol::{Attachments, Briefing, Numbered, Reply, RpcCall};
 
 impl Proxy {
     /// If this future is dropped the call continues, and a repeat of it gets the reply.
     pub(super) async fn call(self: Arc<Self>, shared: &Arc<Shared>, call: Numbered) -> Reply {
-        let arrival = self.replies.lock().arrive(call.epoch, call.number, call.floor);
+        let (sender, reply) = watch::channel(Reply::Pending);
+        let arrival = self.replies.lock().arrive(call.epoch, call.number, call.floor, reply);
         let mut reply = match arrival {
             Arrival::Late => return Reply::Stale,
             Arrival::Repeated(reply) => reply,
-            Arrival::First(sender) => {
+            Arrival::First => {
                 let (shared, reply) = (shared.clone(), sender.subscribe());
                 tokio::spawn(shared.closed.clone().run_until_cancelled_owned(async move {
                     let reply = self.carry_out(&shared, call).await;
@@ -84,9 +85,9 @@ impl Proxy {
     async fn reserve(&self, epoch: Epoch, reserve: Reserve) -> Result<Grant, Failure> {
         let epoch_token = self.epoch_token(epoch).ok_or(Error::Revoked)?;
         let grant = self.link.reserve(reserve, &epoch_token).await?;
-        self.task_lease().open_grant(grant.request, epoch);
-        if epoch_token.is_cancelled() {
-            self.settle(grant.request, Charge::Free).await;
+        let opened = self.lease().on_grant(epoch, grant.request);
+        if let Err(unsent) = opened {
+            self.settle(unsent).await;
             return Err(Error::Revoked.into());
         }
         Ok(grant)
@@ -102,11 +103,10 @@ impl Proxy {
         let admitted =
             self.admit(shared, epoch, Named::in_entries(&record.entries), &attachments).await;
         let mut history = self.history.lock().await;
-        record.settlement =
-            record.settlement.filter(|it| self.task_lease().close_grant(it.request));
+        record.settlement = record.settlement.filter(|it| self.lease().take_charge(it));
         if let Err(error) = admitted.and(self.epoch_token(epoch).ok_or(Error::Revoked)) {
-            if record.settlement.is_some() {
-                self.note(Record { settlement: record.settlement, ..Record::default() }).await;
+            if let Some(settlement) = record.settlement {
+                self.settle(settlement).await;
             }
             return Err(error.into());
         }
@@ -151,9 +151,8 @@ impl Proxy {
         }
         // Last, since a grant that the task stopped waiting for may arrive until the epoch ends.
         loop {
-            let Some(request) = self.task_lease().any_grant_of(epoch) else { break };
-            let is_in_doubt = in_doubt.contains(&request);
-            self.settle(request, if is_in_doubt { Charge::unknown() } else { Charge::Free }).await;
+            let Some(settlement) = self.lease().settle_next(epoch, &in_doubt) else { break };
+            self.settle(settlement).await;
         }
         if self.release(epoch, outcome) && is_over { Reply::Gone } else { Reply::Stale }
     }

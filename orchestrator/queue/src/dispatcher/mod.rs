@@ -2,10 +2,8 @@
 
 mod calls;
 mod cleanup;
-mod lease;
 mod notices;
 mod proxy;
-mod replies;
 mod source;
 mod tickets;
 
@@ -152,7 +150,7 @@ impl Drop for Dispatcher {
 impl Drop for Listed<'_> {
     fn drop(&mut self) {
         if let Some(proxy) = self.0.proxies.lock().remove(&self.1) {
-            proxy.task_lease().close();
+            proxy.lease().close();
         }
     }
 }
@@ -188,7 +186,7 @@ impl Shared {
                 Topic::Claim { task, delivery } => {
                     let proxy = with(task)?;
                     tracing::info!(id = proxy.assignment.id, worker = sender.name, "claim");
-                    proxy.task_lease().claim(sender.name, delivery)
+                    proxy.lease().claim(sender.name, delivery).into()
                 }
                 Topic::Heartbeat { task, epoch, is_cancelled } => {
                     with(task)?.heartbeat(epoch, is_cancelled).await

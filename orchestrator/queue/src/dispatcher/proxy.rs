@@ -3,29 +3,19 @@
 //! Time is counted in ticks during which the server was reachable, so neither an outage nor a pause
 //! of this process makes a worker count as lost.
 
-use std::time::Duration;
-
-use orch_agents::failure::{Failure, FailureKind};
-use orch_agents::usage::Charge;
+use orch_agents::failure::Failure;
+use orch_core::remote::{CANCEL_TIMEOUT, Cancellation, Epoch, LEASE, Lease, Replies, TICK};
 use orch_protocol::assignment::{Assignment, Work};
-use orch_protocol::link::{Link, ProviderHealth, Record, RequestId, Settlement};
+use orch_protocol::link::{Link, Record, Settlement};
 use orch_protocol::outcome::{Conclusion, Outcome};
 use orch_protocol::transcript::{self, Entry};
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
-use super::lease::{MAX_LOSSES, TaskLease};
-use super::replies::Replies;
 use super::{Shared, tickets};
-use crate::connection::LEASE;
-use crate::protocol::{Epoch, Reply, TaskKey};
-
-const TICK: Duration = Duration::from_secs(1);
-
-/// How long a cancelled task waits for its worker to acknowledge that.
-const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
+use crate::protocol::{Reply, TaskKey};
 
 pub(super) struct Proxy {
     /// Without its history.
@@ -34,19 +24,27 @@ pub(super) struct Proxy {
     /// worker gets the complete history.
     pub(super) history: tokio::sync::Mutex<Vec<Entry>>,
     pub(super) link: Link,
-    pub(super) replies: Mutex<Replies>,
+    pub(super) replies: Mutex<Replies<watch::Receiver<Reply>>>,
     cancel: CancellationToken,
-    task_lease: Mutex<TaskLease>,
-    /// Used only under the lock of `task_lease`, so that it changes together with the epoch.
-    outcome: Mutex<Option<Outcome>>,
+    lease: Mutex<Lease<EpochGuard>>,
     changed: Notify,
+}
+
+/// Cancels its token when the epoch ends.
+#[derive(Default)]
+pub(super) struct EpochGuard(CancellationToken);
+
+impl Drop for EpochGuard {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
 }
 
 impl Proxy {
     pub(super) fn new(mut assignment: Assignment, link: Link, cancel: CancellationToken) -> Self {
         let history = std::mem::take(&mut assignment.history).into();
-        let (replies, task_lease, outcome, changed) = Default::default();
-        Self { assignment, history, link, replies, cancel, task_lease, outcome, changed }
+        let (replies, lease, changed) = Default::default();
+        Self { assignment, history, link, replies, cancel, lease, changed }
     }
 
     pub(super) async fn supervise(&self, shared: &Shared, key: TaskKey) -> Outcome {
@@ -86,22 +84,11 @@ impl Proxy {
     }
 
     fn conclude(&self, is_late: bool) -> Option<Result<Outcome, Failure>> {
-        let mut task_lease = self.task_lease();
-        let is_deserted = !task_lease.is_held() || is_late && !task_lease.is_winding_down();
-        let ending = match self.outcome.lock().take() {
-            Some(outcome) => Ok(outcome),
-            None if self.cancel.is_cancelled() && is_deserted => Err(Failure::cancelled()),
-            None if task_lease.has_lost_too_many() => {
-                let message = format!(
-                    "{MAX_LOSSES} workers were lost while they ran it; check whether it exhausts \
-                     their memory, then `orch resume --retry-failed`"
-                );
-                Err(Failure::new(FailureKind::Workspace, message))
-            }
-            None => return None,
-        };
-        task_lease.close();
-        Some(ending)
+        self.lease().conclude(match self.cancel.is_cancelled() {
+            false => Cancellation::None,
+            true if is_late => Cancellation::Overdue,
+            true => Cancellation::Requested,
+        })
     }
 
     async fn keep_watch<Never>(&self, shared: &Shared) -> Never {
@@ -114,12 +101,12 @@ impl Proxy {
             let is_unbroken = generation.is_some() && generation == earlier;
             // A cancelled task does not wait out an outage.
             if is_unbroken || self.cancel.is_cancelled() {
-                let overdue = self.task_lease().tick();
-                for request in overdue {
-                    self.settle(request, Charge::unknown()).await;
+                let overdue = self.lease().tick();
+                for settlement in overdue {
+                    self.settle(settlement).await;
                 }
             } else {
-                self.task_lease().excuse_silence();
+                self.lease().excuse_silence();
                 shared.note_presence();
             }
             self.report_losses(shared);
@@ -127,7 +114,7 @@ impl Proxy {
                 shared
                     .notices
                     .remind(format!("waiting for the queue at {url}, which does not answer"));
-            } else if !self.task_lease().is_held() && shared.has_no_workers() {
+            } else if !self.lease().is_held() && shared.has_no_workers() {
                 shared.notices.remind(format!(
                     "waiting for a worker; start one with `orch worker --queue {url}`"
                 ));
@@ -138,7 +125,7 @@ impl Proxy {
 
     fn report_losses(&self, shared: &Shared) {
         let id = &self.assignment.id;
-        for worker in self.task_lease().take_lost() {
+        for worker in self.lease().take_lost() {
             shared.notices.warn(format!(
                 "worker {worker} was lost; {id} continues from its last recorded turn"
             ));
@@ -150,7 +137,7 @@ impl Proxy {
     async fn keep_offered<Never>(&self, shared: &Shared, key: TaskKey) -> Never {
         let mut sequence = None;
         loop {
-            if !self.task_lease().is_held() && shared.connection.generation().is_some() {
+            if !self.lease().is_held() && shared.connection.generation().is_some() {
                 match tickets::offer(&shared.connection, &shared.ticket(key), sequence).await {
                     Ok(offered) => sequence = Some(offered),
                     Err(error) => shared.notices.remind(format!("{error}; trying again")),
@@ -181,7 +168,7 @@ impl Proxy {
     }
 
     /// Records something whose receipt nobody waits for.
-    pub(super) async fn note(&self, record: Record) {
+    async fn note(&self, record: Record) {
         if let Err(error) = self.link.record(record).await {
             tracing::debug!(%error, "the coordinator reports its own failure");
         }
@@ -189,7 +176,7 @@ impl Proxy {
 
     /// Returns once the task is cancelled or the epoch ends.
     pub(super) async fn heartbeat(&self, epoch: Epoch, knows_of_cancel: bool) -> Reply {
-        self.task_lease().on_heartbeat(epoch, knows_of_cancel);
+        self.lease().on_heartbeat(epoch, knows_of_cancel);
         let Some(revoked) = self.epoch_token(epoch) else { return Reply::Stale };
         tokio::select! {
             () = revoked.cancelled() => Reply::Stale,
@@ -197,36 +184,24 @@ impl Proxy {
         }
     }
 
-    pub(super) fn task_lease(&self) -> MutexGuard<'_, TaskLease> {
-        self.task_lease.lock()
+    pub(super) fn lease(&self) -> MutexGuard<'_, Lease<EpochGuard>> {
+        self.lease.lock()
     }
 
     /// A token that is cancelled when `epoch` ends. `None` if it has ended.
     pub(super) fn epoch_token(&self, epoch: Epoch) -> Option<CancellationToken> {
-        self.task_lease().epoch_token(epoch)
+        self.lease().guard(epoch).map(|guard| guard.0.clone())
     }
 
     /// Ends `epoch`. Without an outcome, another worker continues. False if it had ended.
     pub(super) fn release(&self, epoch: Epoch, outcome: Option<Outcome>) -> bool {
-        let mut task_lease = self.task_lease();
-        if task_lease.epoch_token(epoch).is_none() {
-            return false;
-        }
-        match outcome {
-            Some(_) => task_lease.close(),
-            None => drop(task_lease.revoke()),
-        }
-        *self.outcome.lock() = outcome;
+        let is_released = self.lease().release(epoch, outcome);
         self.changed.notify_one();
-        true
+        is_released
     }
 
-    /// Settles a request in its worker's place.
-    pub(super) async fn settle(&self, request: RequestId, charge: Charge) {
-        if self.task_lease().close_grant(request) {
-            let settlement =
-                Some(Settlement { request, charge, health: ProviderHealth::Abandoned });
-            self.note(Record { settlement, ..Record::default() }).await;
-        }
+    /// Records a charge without any entry.
+    pub(super) async fn settle(&self, settlement: Settlement) {
+        self.note(Record { settlement: Some(settlement), ..Record::default() }).await;
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_nats::jetstream::{AckKind, Message};
 use orch_agents::failure::{Failure, FailureKind};
 use orch_base::git;
+use orch_core::remote::Epoch;
 use orch_protocol::assignment::Assignment;
 use orch_protocol::outcome::{Conclusion, Outcome};
 use orch_protocol::transcript;
@@ -18,7 +19,7 @@ use super::workspace::{Replica, RunWorkspace};
 use super::{Service, acknowledge, preflight};
 use crate::error::{Error, Result};
 use crate::files::{self, Stamps};
-use crate::protocol::{Attachments, Briefing, Epoch, POLL, Reply, RpcCall, Ticket, Topic, VERSION};
+use crate::protocol::{Attachments, Briefing, POLL, Reply, RpcCall, Ticket, Topic, VERSION};
 use crate::service::coordinator::{Coordinator, Response};
 
 /// How often a ticket is redelivered before its coordinator counts as dead. One that is only slow

@@ -18,13 +18,14 @@ use std::time::Duration;
 use async_nats::jetstream::consumer::PullConsumer;
 use async_nats::jetstream::{AckKind, Message};
 use futures_util::StreamExt;
+use orch_core::remote::LEASE;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::workspace::RunWorkspace;
-use super::connection::{Connection, LEASE};
+use super::connection::Connection;
 use super::error::{Doing, Result};
 use super::protocol::{Invocation, POLL};
 

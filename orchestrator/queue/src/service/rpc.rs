@@ -1,15 +1,15 @@
 //! Calls a run's coordinator, retrying until it answers or the run is over.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use orch_agents::failure::Failure;
+use orch_core::remote::{Epoch, Numbers};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use super::workspace::RunWorkspace;
 use crate::error::{Doing, Error, Result};
-use crate::protocol::{Epoch, Numbered, Reply, RpcCall, TaskKey, Topic};
+use crate::protocol::{Numbered, Reply, RpcCall, TaskKey, Topic};
 use crate::service::coordinator::Response;
 
 /// The calls of one epoch of one task.
@@ -20,17 +20,11 @@ pub(super) struct RpcClient {
     numbers: Mutex<Numbers>,
 }
 
-#[derive(Default)]
-struct Numbers {
-    next: u64,
-    awaited: BTreeSet<u64>,
-}
-
 struct Awaited<'a>(&'a RpcClient, u64);
 
 impl Drop for Awaited<'_> {
     fn drop(&mut self) {
-        self.0.numbers.lock().awaited.remove(&self.1);
+        self.0.numbers.lock().release(self.1);
     }
 }
 
@@ -54,8 +48,9 @@ impl RpcClient {
         self.while_run_lasts(async {
             let body = bucket.encode(&ask).await?;
             let stored = body.object().map(str::to_owned);
-            let (awaited, floor) = self.take_number();
-            let call = Numbered { epoch: self.epoch, number: awaited.1, floor, body };
+            let (number, floor) = self.numbers.lock().take();
+            let _awaited = Awaited(self, number);
+            let call = Numbered { epoch: self.epoch, number, floor, body };
             let topic = Topic::Call(self.task, call);
             let reply = loop {
                 match coordinator.ask(&topic).await {
@@ -70,14 +65,6 @@ impl RpcClient {
             }
         })
         .await
-    }
-
-    /// Also returns the lowest number that is still awaited.
-    fn take_number(&self) -> (Awaited<'_>, u64) {
-        let Numbers { next, awaited } = &mut *self.numbers.lock();
-        let number = std::mem::replace(next, *next + 1);
-        awaited.insert(number);
-        (Awaited(self, number), awaited.first().copied().unwrap_or(number))
     }
 
     pub(super) async fn while_run_lasts<T>(

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use orch_base::git::CommitId;
+use orch_core::remote::LEASE;
 use orch_git::Repository;
 use orch_git::pool::Pool;
 use orch_providers::metered::MeteredClient;
@@ -21,7 +22,6 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::folder::Folder;
 use super::{PAUSE, Service};
 use crate::commits::KnownCommits;
-use crate::connection::LEASE;
 use crate::error::{Doing, Result};
 use crate::payload::Bucket;
 use crate::protocol::{Origin, PackedCommits, Reply, Topic};
