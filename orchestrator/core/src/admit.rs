@@ -164,6 +164,7 @@ fn session_for(run: &mut Run, key: ItemKey, queued: &Queued, rendered: &Rendered
         basis: inputs.basis.clone(),
         verify: rendered.verify.clone(),
         revision: queued.revision.clone().or(session.revision),
+        note: queued.note.clone(),
         ..session
     }
 }
@@ -180,7 +181,9 @@ fn revised(state: &RunState, latest: &Session, start: &CommitId) -> Session {
         session.origin = session.origin.or_else(|| latest.commit().cloned());
         session.branch = session.branch.filter(|_| !state.is_merged(latest));
         // The revision has the commit, which may be for another start.
-        session.outcome.iter_mut().for_each(|outcome| outcome.change = None);
+        if let Some(outcome) = &mut session.outcome {
+            (outcome.change, outcome.conclusion.has_landed) = (None, false);
+        }
     }
     session
 }

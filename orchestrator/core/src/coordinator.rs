@@ -10,7 +10,7 @@ use crate::admit::{self, Queue};
 use crate::baseline::Baselines;
 use crate::breaker::Breakers;
 use crate::children::Children;
-use crate::effect::{BranchReason, Effect, Input, Message, Reader, RunHook, Written};
+use crate::effect::{BranchReason, BranchUpdate, Effect, Input, Message, Reader, RunHook, Written};
 use crate::ending;
 use crate::event::RunEvent;
 use crate::expand::{self, Expansions};
@@ -114,7 +114,14 @@ impl Coordinator {
         let Self { run, children, finisher, .. } = self;
         let Run { journal, requests, now, .. } = run;
         match input {
-            Input::Written(written) => released.extend(requests.release(journal, *now, &written)),
+            Input::Written(written) => {
+                for effect in requests.release(journal, *now, &written) {
+                    match &written {
+                        Written::Failed(cause) => self.release_unstored(effect, cause, released),
+                        Written::Stored | Written::StoredInReserve(_) => released.push(effect),
+                    }
+                }
+            }
             Input::Call(call, caller, Message::Reserve(it)) => requests.enqueue(call, caller, it),
             Input::Call(call, caller, Message::Record(it)) => {
                 requests.record(journal, *now, (call, caller), it);
@@ -177,6 +184,22 @@ impl Coordinator {
                     }
                 }
             }
+        }
+    }
+
+    /// A resume will not know what led to `effect`. So nothing is deleted, and no merge takes the
+    /// name of its branch. An item's work still goes on its own branch.
+    fn release_unstored(&mut self, effect: Effect, cause: &Failure, released: &mut Vec<Effect>) {
+        match effect {
+            Effect::Land { merge, .. } => {
+                self.receive(Input::Landed(merge, Err(cause.message.clone())), released);
+            }
+            Effect::CleanUp { .. } => self.receive(Input::CleanedUp, released),
+            Effect::UpdateBranches(update) => {
+                released
+                    .push(Effect::UpdateBranches(BranchUpdate { deletions: Vec::new(), ..update }));
+            }
+            effect => released.push(effect),
         }
     }
 

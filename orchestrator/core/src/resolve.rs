@@ -41,6 +41,8 @@ pub(crate) struct Queued {
     pub(crate) continues: bool,
     /// What a revision of the run asks of it, if that is new.
     pub(crate) revision: Option<Box<Revision>>,
+    /// What every fresh conversation is told, until the item has succeeded.
+    pub(crate) note: Option<String>,
     /// `None` for work that may cost nothing, which admission control never holds back.
     pub(crate) candidate: Option<Candidate>,
 }
@@ -114,7 +116,9 @@ impl Resolver {
         let retry_failed = run.mode == Mode::Resume { retry_failed: true };
         let reuse =
             latest.and_then(|it| reuse::decide(task, item, it, &queued.inputs, retry_failed));
-        let (afresh, is_asked_for) = (reuse::afresh(item, &queued.inputs), item.redo.is_some());
+        let (afresh, is_asked_for) =
+            (reuse::afresh(item, latest, &queued.inputs), item.redo.is_some());
+        let queued = Queued { note: reuse::note(item, latest), ..queued };
         link_session(run, key, reuse.is_some());
         run.lineage.begin(key, queued.inputs.start.clone());
         let candidate = queued.candidate.map(|it| Candidate { spent, ..it });
@@ -226,6 +230,7 @@ impl Resolver {
             groups,
             continues: false,
             revision: None,
+            note: None,
             candidate,
         }))
     }

@@ -59,10 +59,23 @@ pub(crate) fn decide(
     }
 }
 
-/// For an item that `orch retry` has done again from its start.
-pub(crate) fn afresh(item: &Item, now: &Inputs) -> Option<Box<Revision>> {
-    let redo = item.redo.clone().filter(|_| item.uses_model)?;
-    Some(Box::new(Revision { redo: Some(redo.note.unwrap_or_default()), ..revision(now, None) }))
+/// For an item that is done again from its start, if `orch retry` has asked anything of it.
+pub(crate) fn afresh(item: &Item, latest: Option<&Session>, now: &Inputs) -> Option<Box<Revision>> {
+    let redo = note(item, latest).or(item.redo.as_ref().map(|_| String::new()));
+    (redo.is_some() && item.uses_model).then(|| Box::new(Revision { redo, ..revision(now, None) }))
+}
+
+/// The notes for `item`. One is passed on only once, so it holds until the item has succeeded.
+pub(crate) fn note(item: &Item, latest: Option<&Session>) -> Option<String> {
+    paragraphs([latest.and_then(unmet_note), item.redo.as_ref().and_then(|it| it.note.clone())])
+}
+
+fn unmet_note(session: &Session) -> Option<String> {
+    session.note.clone().filter(|_| session.status() != Some(Status::Succeeded))
+}
+
+pub(crate) fn paragraphs<const N: usize>(parts: [Option<String>; N]) -> Option<String> {
+    parts.into_iter().flatten().reduce(|first, second| format!("{first}\n\n{second}"))
 }
 
 fn on_resume(session: &Session, now: &Inputs, retry_failed: bool) -> Option<Reuse> {
@@ -117,8 +130,7 @@ fn of_agent(
         .collect();
     let new_files = (!new_files.is_empty())
         .then(|| format!("These files are new since then: {}", new_files.join(", ")));
-    let notes: Vec<_> = redo.iter().filter_map(|it| it.note.clone()).chain(new_files).collect();
-    let note = (!notes.is_empty()).then(|| notes.join("\n\n"));
+    let note = paragraphs([redo.as_ref().and_then(|it| it.note.clone()), new_files]);
     let handed_in = session.outcome.as_ref().map(|it| Conclusion {
         failure: None,
         has_landed: false,
@@ -166,7 +178,10 @@ fn of_agent(
             unfinished => unfinished,
         },
     };
-    Some(Reuse::Revised(Box::new(revision)))
+    // A revision that is carried on from before already has the earlier notes.
+    let earlier = unmet_note(session).filter(|_| revision.since == revision.number);
+    let redo = paragraphs([earlier, revision.redo]);
+    Some(Reuse::Revised(Box::new(Revision { redo, ..revision })))
 }
 
 /// What an earlier revision asked for may not have been done yet.

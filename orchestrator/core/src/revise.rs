@@ -10,6 +10,7 @@ use orch_protocol::merge::{BUILDS_ON, Rejection};
 use orch_workflows::Plan;
 
 use crate::expand::retire;
+use crate::reuse::paragraphs;
 use crate::run::RETIRED;
 use crate::state::{Change, Item, Redo, RunInfo, RunState, Session};
 use crate::status::Status;
@@ -68,9 +69,7 @@ pub fn retry(state: &RunState, plan: &Plan, retry: &Retry) -> Vec<Change> {
     let mut notes: BTreeMap<&str, Option<String>> =
         retry.items.iter().map(|(id, note)| (&**id, note.clone())).collect();
     if retry.redoes_failed {
-        for item in
-            state.items.values().filter(|it| it.status == Status::Failed && it.parent.is_none())
-        {
+        for item in state.items.values().filter(|it| has_failed(state, it)) {
             notes.entry(&item.id).or_default();
             // With another `verify`, the merge may well take what it rejected.
             let merged = state.session_of(item).and_then(|it| it.merged.as_ref());
@@ -92,13 +91,23 @@ pub fn retry(state: &RunState, plan: &Plan, retry: &Retry) -> Vec<Change> {
         let mut item = Item { position: (task.index(), item.position.1), ..item.clone() };
         if let Some(own) = notes.get(&*item.id) {
             let waiting = item.redo.take().and_then(|it| it.note);
-            let all: Vec<_> =
-                [&waiting, own, &retry.note].into_iter().flatten().map(String::as_str).collect();
-            item.redo = Some(Box::new(Redo { note: (!all.is_empty()).then(|| all.join("\n\n")) }));
+            let note = paragraphs([waiting, own.clone(), retry.note.clone()]);
+            item.redo = Some(Box::new(Redo { note }));
         }
         Change::Item(item)
     };
     state.items.values().map(revise).collect()
+}
+
+/// Goes by its session. Its status may say only that a hook blocked the last invocation, or that
+/// its task's files could not be listed.
+fn has_failed(state: &RunState, item: &Item) -> bool {
+    let has_failed = match state.sessions.get(&item.id) {
+        Some(session) => session.status() == Some(Status::Failed),
+        // It runs anyway, and a mark would take it into the sample.
+        None => item.status == Status::Failed && state.info.sample.is_none(),
+    };
+    has_failed && item.parent.is_none() && !item.is_unwanted()
 }
 
 /// False where that cannot be known yet, because the commands read other tasks' results.

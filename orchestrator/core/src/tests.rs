@@ -2,6 +2,8 @@
 
 #![expect(clippy::disallowed_methods, reason = "an `Instant` has no other source")]
 
+mod revisions;
+
 use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::sync::Arc;
@@ -10,79 +12,113 @@ use std::time::{Duration, Instant};
 use orch_agents::failure::{Failure, FailureKind};
 use orch_base::git::{Change, CommitId};
 use orch_protocol::outcome::Outcome;
-use orch_workflows::{Host, Overrides, Purpose, SourceFile, Sources, compile};
+use orch_workflows::{Host, Overrides, Plan, Purpose, SourceFile, Sources, compile};
 use serde_json::json;
 
-use crate::effect::{Effect, Input, Reader, Written};
+use crate::effect::{BranchMove, Effect, Input, MoveResult, Moved, Written};
 use crate::state::RunState;
 use crate::status::{Exit, StopSignal};
 use crate::{Coordinator, Invocation, Mode};
 
 struct Rig {
     coordinator: Coordinator,
+    plan: Plan,
     now: Instant,
+    /// What a resume would read.
+    stored: RunState,
+    is_disk_full: bool,
+    /// What the `run_start` hook answers.
+    block: Option<String>,
     /// Every effect so far, as text.
     log: Vec<String>,
-    /// Who last asked for diffs.
-    reader: Option<Reader>,
+    /// The effects that [`Self::step`] has left.
+    left: Vec<Effect>,
+}
+
+fn commit(digit: char) -> CommitId {
+    String::from_iter([digit; 40]).try_into().unwrap()
+}
+
+fn done(moves: Vec<BranchMove>) -> Vec<Moved> {
+    moves.into_iter().map(|asked| Moved { asked, result: MoveResult::Done }).collect()
+}
+
+fn copy(state: &RunState) -> RunState {
+    let mut copy = RunState::new(state.info.clone());
+    (copy.items, copy.sessions) = (state.items.clone(), state.sessions.clone());
+    copy.open_items = state.open_items;
+    copy
 }
 
 impl Rig {
     fn new(workflow: &str) -> Self {
+        Self::sampled(workflow, None)
+    }
+
+    fn sampled(workflow: &str, sample: Option<usize>) -> Self {
         let workflow = SourceFile { path: "workflow.yaml".into(), bytes: workflow.into() };
         let sources =
             Sources { workflow, user_config: None, agent_files: Vec::new(), inputs: None };
         let read = &mut |_: &str| Err(ErrorKind::NotFound.into());
-        let host = Host { read, env: &|_| None, purpose: Purpose::Run };
+        let host = Host { read, env: &|_| None, purpose: Purpose::Dispatch };
         let plan = compile(&sources, &Overrides::default(), host).unwrap();
-        let commit = "a".repeat(40);
         let info = json!({
             "id": "run", "name": "test", "created": "2030-01-01T00:00:00Z", "checkout": "/",
-            "base": commit, "guidance_commit": commit, "has_trusted_config": false,
+            "base": commit('a'), "guidance_commit": commit('a'), "has_trusted_config": false,
             "overrides": Overrides::default(), "cap": plan.budget(), "is_soft": false,
             "is_scripted": false, "findings_tasks": [], "left_out": {}, "reads_cache": false,
-            "merge_branches": {},
+            "merge_branches": {}, "sample": sample,
         });
-        let state = RunState::new(serde_json::from_value(info).unwrap());
-        let mode = Mode::Fresh;
-        let (invocation, now) =
-            (Invocation { plan, guidance: Arc::default(), mode, seed: 1 }, Instant::now());
-        Self {
-            coordinator: Coordinator::new(invocation, state, now),
-            now,
-            log: Vec::new(),
-            reader: None,
-        }
+        Self::start(plan, RunState::new(serde_json::from_value(info).unwrap()), Mode::Fresh)
+    }
+
+    fn start(plan: Plan, stored: RunState, mode: Mode) -> Self {
+        let seed = stored.info.revision.number.into();
+        let invocation = Invocation { plan: plan.clone(), guidance: Arc::default(), mode, seed };
+        let (now, (is_disk_full, block, log, left)) = (Instant::now(), Default::default());
+        let coordinator = Coordinator::new(invocation, copy(&stored), now);
+        Self { coordinator, plan, now, stored, is_disk_full, block, log, left }
     }
 
     /// Answers writes, hooks and branches at once, and names the effects that are left.
     fn step(&mut self, inputs: Vec<Input>) -> Vec<String> {
-        let (mut left, mut pending) = (Vec::new(), VecDeque::from([inputs]));
+        let (first, mut pending) = (self.left.len(), VecDeque::from([inputs]));
         while let Some(inputs) = pending.pop_front() {
             for effect in self.coordinator.step(self.now, inputs) {
                 self.log.push(format!("{effect:?}"));
-                match effect {
-                    Effect::Write(_) => pending.push_back(vec![Input::Written(Written::Stored)]),
-                    Effect::RunHooks(_) => pending.push_back(vec![Input::HooksRan(None)]),
-                    Effect::CleanUp { .. } => pending.push_back(vec![Input::CleanedUp]),
-                    Effect::UpdateBranches(update) => {
-                        pending.push_back(vec![Input::BranchesUpdated {
-                            reason: update.reason,
-                            moved: Vec::new(),
-                            delete_errors: Vec::new(),
-                        }])
-                    }
-                    Effect::Execute(job) => left.push(format!("execute {}", job.assignment.id)),
-                    Effect::ReadDiffs { reader, .. } => {
-                        left.push("read diffs".into());
-                        self.reader = Some(reader);
-                    }
-                    Effect::ListFiles { .. } => left.push("list files".into()),
-                    effect => left.push(format!("{effect:?}")),
-                }
+                pending.extend(self.answer(effect).map(|input| vec![input]));
             }
         }
-        left
+        let name = |effect: &Effect| match effect {
+            Effect::Execute(job) => format!("execute {}", job.assignment.id),
+            Effect::ReadDiffs { .. } => "read diffs".into(),
+            Effect::ListFiles { .. } => "list files".into(),
+            Effect::Land { .. } => "land".into(),
+            effect => format!("{effect:?}"),
+        };
+        self.left[first..].iter().map(name).collect()
+    }
+
+    fn answer(&mut self, effect: Effect) -> Option<Input> {
+        Some(match effect {
+            Effect::Write(_) if self.is_disk_full => {
+                Input::Written(Written::Failed(Failure::new(FailureKind::Storage, "no space")))
+            }
+            Effect::Write(batch) => {
+                batch.changes.iter().for_each(|change| self.stored.apply(change));
+                Input::Written(Written::Stored)
+            }
+            Effect::RunHooks(_) => Input::HooksRan(self.block.take()),
+            Effect::CleanUp { .. } => Input::CleanedUp,
+            Effect::UpdateBranches(update) => {
+                let (reason, moved) = (update.reason, done(update.moves));
+                Input::BranchesUpdated { reason, moved, delete_errors: Vec::new() }
+            }
+            effect => {
+                self.left.push(effect);
+                return None;
+            }
+        })
     }
 
     fn finish(&mut self, id: &str, failure: Option<Failure>) -> Vec<String> {
@@ -146,11 +182,11 @@ fn an_item_that_waits_for_its_upstreams_diff_goes_before_a_new_one() {
         }}",
     );
     assert_eq!(rig.step(Vec::new()), ["execute a[x]"]);
-    let commit = CommitId::try_from("b".repeat(40)).unwrap();
-    let change = Some(Change { commit, files: vec!["file".into()] });
+    let change = Some(Change { commit: commit('b'), files: vec!["file".into()] });
     let finished = Input::Finished("a[x]".into(), Outcome { change, ..Outcome::default() }.into());
     assert_eq!(rig.step(vec![finished]), ["read diffs"]);
-    let diffs = Input::Diffs(rig.reader.unwrap(), Ok([("a[x]".into(), "+line".into())].into()));
+    let Some(Effect::ReadDiffs { reader, .. }) = rig.left.pop() else { unreachable!() };
+    let diffs = Input::Diffs(reader, Ok([("a[x]".into(), "+line".into())].into()));
     assert_eq!(rig.step(vec![diffs]), ["execute b[x]"]);
 }
 

@@ -12,7 +12,7 @@ use super::{Branches, branch_taken, due_moves, stop_unbranched};
 use crate::effect::{BranchMove, BranchReason, Effect, Landed, MoveResult, Moved};
 use crate::run::Run;
 use crate::scheduler::{Event, ItemKey};
-use crate::state::{Change, Session};
+use crate::state::{Change, RunInfo, RunState, Session};
 use crate::status::Status;
 
 /// A cancelled merge keeps the `earlier` output, so that branches already verified are not lost.
@@ -22,28 +22,49 @@ pub(crate) fn merge_output(conclusion: &Conclusion, earlier: Option<MergeOutput>
     earlier.or_else(|| serde_json::from_value(conclusion.output.clone()?).ok()).unwrap_or_default()
 }
 
+/// The moves that put the branches of a merge at its result.
+fn merge_moves<'a>(info: &'a RunInfo, merge: &'a Session) -> impl Iterator<Item = BranchMove> {
+    let branches = merge.merged.iter().flat_map(|it| &it.branches);
+    branches.map(|MergedBranch { branch, commit, .. }| {
+        // If the merge is on a fallback branch, try the name that it wanted again.
+        let branch = info.displaced_branches.get(branch).unwrap_or(branch).clone();
+        let own = info.merge_branches.get(&branch).filter(|(owner, _)| *owner == merge.item);
+        BranchMove {
+            item: merge.item.clone(),
+            left_at: own.map(|(_, commit)| commit.clone()),
+            commit: commit.clone(),
+            fallback: format!("orch/{}/{}@{}", info.id, branch_component(&branch), commit.short()),
+            branch,
+        }
+    })
+}
+
+/// The moves that a crash may have kept from being recorded. A merge that then ran again would
+/// take its own branch for someone else's.
+pub(super) fn unrecorded_moves(state: &RunState) -> impl Iterator<Item = BranchMove> {
+    let is_recorded = |it: &BranchMove| {
+        let mut names = [&it.branch, &it.fallback].into_iter();
+        names
+            .any(|name| state.info.merge_branches.get(name).is_some_and(|(_, at)| *at == it.commit))
+    };
+    let moves = state.sessions.values().flat_map(|session| merge_moves(&state.info, session));
+    moves.filter(move |it| !is_recorded(it))
+}
+
+/// Records that the commit of a merge is on the branch `name`.
+pub(super) fn record_move(run: &mut Run, name: String, asked: &BranchMove) {
+    run.journal.update_info(|info| {
+        if name != asked.branch {
+            info.displaced_branches.insert(name.clone(), asked.branch.clone());
+        }
+        info.merge_branches.insert(name, (asked.item.clone(), asked.commit.clone()));
+    });
+}
+
 impl Branches {
     pub(crate) fn land(&mut self, run: &mut Run, merge: ItemKey) {
-        let (id, info) = (&run.item(merge).id, &run.state().info);
-        let session = &run.state().sessions[id];
-        let to_move = |MergedBranch { branch, commit, .. }: &MergedBranch| {
-            // If the merge is on a fallback branch, try the name that it wanted again.
-            let branch = info.displaced_branches.get(branch).unwrap_or(branch).clone();
-            let own = info.merge_branches.get(&branch).filter(|(owner, _)| owner == id);
-            BranchMove {
-                item: id.clone(),
-                left_at: own.map(|(_, commit)| commit.clone()),
-                commit: commit.clone(),
-                fallback: format!(
-                    "orch/{}/{}@{}",
-                    info.id,
-                    branch_component(&branch),
-                    commit.short()
-                ),
-                branch,
-            }
-        };
-        let moves = session.merged.iter().flat_map(|it| &it.branches).map(to_move).collect();
+        let session = &run.state().sessions[&run.item(merge).id];
+        let moves = merge_moves(&run.state().info, session).collect();
         let effect = Effect::Land { merge, start: session.start.clone(), moves };
         self.pending += 1;
         run.journal.schedule(effect);
@@ -109,7 +130,7 @@ impl Branches {
     }
 
     fn record_branch(&mut self, run: &mut Run, key: ItemKey, name: String, moved: &Moved) {
-        let BranchMove { item, branch: wanted, commit, .. } = &moved.asked;
+        let wanted = &moved.asked.branch;
         let is_named_by_orch = wanted.starts_with(&format!("orch/{}/", run.state().info.id));
         if let (MoveResult::Displaced(why), false) = (&moved.result, is_named_by_orch) {
             let message = format!(
@@ -118,12 +139,7 @@ impl Branches {
             );
             self.displaced.insert(key, Failure::new(FailureKind::Merge, message));
         }
-        run.journal.update_info(|info| {
-            if name != *wanted {
-                info.displaced_branches.insert(name.clone(), wanted.clone());
-            }
-            info.merge_branches.insert(name, (item.clone(), commit.clone()));
-        });
+        record_move(run, name, &moved.asked);
     }
 }
 

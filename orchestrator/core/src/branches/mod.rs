@@ -12,6 +12,7 @@ use orch_base::git::CommitId;
 use orch_base::text::plural;
 
 pub(crate) use self::landing::merge_output;
+use self::landing::{record_move, unrecorded_moves};
 use crate::effect::{BranchMove, BranchReason, BranchUpdate, Effect, MoveResult, Moved};
 use crate::run::Run;
 use crate::scheduler::ItemKey;
@@ -32,7 +33,7 @@ impl Branches {
 
     /// Moves the branch of every session that is not where it should be.
     pub(crate) fn restore(&mut self, run: &mut Run) {
-        let moves = due_moves(run);
+        let moves = due_moves(run).into_iter().chain(unrecorded_moves(run.state())).collect();
         self.update(run, BranchReason::Startup, moves, Vec::new());
     }
 
@@ -51,8 +52,11 @@ impl Branches {
     ) {
         self.pending -= 1;
         for moved in &moved {
-            if let Some(name) = branch_taken(run, moved) {
-                let branch = Some((name.to_owned(), moved.asked.commit.clone()));
+            let Some(name) = branch_taken(run, moved).map(str::to_owned) else { continue };
+            if run.state().sessions[&moved.asked.item].merged.is_some() {
+                record_move(run, name, &moved.asked);
+            } else {
+                let branch = Some((name, moved.asked.commit.clone()));
                 run.journal.update_session(&moved.asked.item, |session| session.branch = branch);
             }
         }

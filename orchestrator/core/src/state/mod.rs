@@ -130,6 +130,9 @@ pub struct Session {
     /// What its worker is told, if the run has been revised since it began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<Box<Revision>>,
+    /// The notes that its item has been given since it last succeeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
     /// Its commit before any revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<CommitId>,
@@ -175,6 +178,7 @@ impl Session {
             merged: None,
             basis: Basis::default(),
             revision: None,
+            note: None,
             origin: None,
             has_failed_before: false,
         }
