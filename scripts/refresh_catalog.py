@@ -31,6 +31,19 @@ VENDORS = {
     "deepseek": ("deepseek", "deepseek/"),
     "openrouter": ("openrouter", "openrouter/"),
 }
+# Our name for a cloud's list of prices, and the litellm keys that it takes its models from. Only
+# litellm has the regions' prices. The first key that gives a name wins.
+CLOUDS = {
+    "bedrock": [
+        r"((?:[a-z-]+\.)?(?:anthropic|openai)\.[\w.:-]+)",
+        r"bedrock/([a-z-]+-\d/(?:anthropic|openai)\.[\w.:-]+)",
+    ],
+    "mantle": [r"bedrock_mantle/((?:[a-z-]+-\d/)?(?:anthropic|openai)\.[\w.-]+)"],
+    "vertex": [r"vertex_ai/((?:claude|gemini)-[\w.@-]+)", r"(gemini-[\w.-]+)"],
+    "azure": [r"azure/((?:us|eu|apac|us-gov)/[\w.-]+)"],
+}
+# The vendors that take `service_tier: flex` in the body of a request.
+FLEX_VENDORS = {"openai", "azure", "bedrock", "mantle"}
 RATES = {
     "input_mtok": "input",
     "output_mtok": "output",
@@ -114,9 +127,15 @@ def bands(prices: Json, facts: Json, **when: Any) -> list[Json]:
         rates = {name: rate(price, prompt) for name, price in known.items()}
         for name, other in litellm_rates(facts, prompt, when.get("service_tier")).items():
             rates[name] = max(rates.get(name, 0), other)
+        if facts.get("mode") == "embedding":
+            rates.setdefault("output", 0)
         if not result or rates != result[-1]["rates"]:
             result.append(without_none({**when, "above": above, "rates": rates}))
     return result
+
+
+def is_complete(band: Json) -> bool:
+    return {"input", "output"} <= set(band["rates"])
 
 
 def start_of(entry: Json) -> str:
@@ -168,22 +187,27 @@ def price(model: Json, facts: Json, today: str) -> Json | None:
                 tiers[tier] = tiers.get(tier, begun[last]["prices"]) | variant["prices"]
         for tier, prices in sorted(tiers.items()):
             result += bands(prices, peak, **since, service_tier=tier)
-    if not all({"input", "output"} <= set(band["rates"]) for band in result):
+        if "flex" not in tiers:
+            flex = bands({}, peak, **since, service_tier="flex")
+            result += flex if all(map(is_complete, flex)) else []
+    if not all(map(is_complete, result)):
         return None
     return without_none({"standard": result[0]["rates"], "exceptions": result[1:] or None})
 
 
-def abilities(vendor: str, facts: Json) -> Json | None:
+def abilities(is_claude: bool, facts: Json) -> Json | None:
     if not facts:
         return None
-    reasons = facts.get("supports_output_config" if vendor == "anthropic" else "supports_reasoning")
+    signs = ["output_config", "adaptive_thinking"] if is_claude else ["reasoning"]
+    reasons = any(facts.get(f"supports_{sign}") for sign in signs)
     extra = [name for name in ("xhigh", "max") if facts.get(f"supports_{name}_reasoning_effort")]
     flags = {
         "adaptive_thinking": facts.get("supports_adaptive_thinking"),
         "cache_breakpoints": facts.get("supports_prompt_cache_breakpoint"),
         "blind": facts.get("supports_vision") is False,
         "regional": "us" in facts.get("provider_specific_entry", {})
-        or "regional_processing_uplift_multiplier_eu" in facts,
+        or "regional_processing_uplift_multiplier_eu" in facts
+        or "regional_endpoint_uplift_multiplier" in facts,
     }
     efforts = ["low", "medium", "high", *extra] if reasons else []
     return {"efforts": efforts} | {name: True for name, value in flags.items() if value}
@@ -195,11 +219,14 @@ def without_none(entry: Json) -> Json:
 
 def entry(vendor: str, model: Json, facts: Json, today: str) -> Json:
     sizes = (model.get("context_window"), facts.get("max_input_tokens"))
+    is_claude = vendor == "anthropic" or vendor in CLOUDS and "claude" in model["id"]
+    if vendor not in FLEX_VENDORS and not model.get("price_variants"):
+        facts = {key: value for key, value in facts.items() if not key.endswith("_flex")}
     return without_none(
         {
             "context_window": min((size for size in sizes if size), default=None),
             "max_output_tokens": facts.get("max_output_tokens") or None,
-            "abilities": abilities(vendor, facts),
+            "abilities": abilities(is_claude, facts),
             "price": price(model, facts, today),
         }
     )
@@ -251,6 +278,21 @@ def entries(vendor: str, models: list[Json], litellm: Json, today: str) -> dict[
     return added | {k: v for k, v in listed.items() if k not in added}
 
 
+def cloud_entries(vendor: str, models: list[Json], litellm: Json, today: str) -> dict[str, Json]:
+    """By name. `models` are those of genai-prices, for the price rises that it knows of."""
+    found: dict[str, Json] = {}
+    for rule in CLOUDS[vendor]:
+        for key, facts in litellm.items():
+            match = re.fullmatch(rule, key)
+            is_current = facts.get("deprecation_date", today) >= today
+            if match and is_current and facts.get("mode") in ("chat", "responses", "embedding"):
+                name = match[1].lower()
+                listed = (it for it in models if accepts(patterns(it["match"]), name))
+                model: Json = next(listed, {"id": name, "prices": {}})
+                found.setdefault(name, entry(vendor, model, facts, today))
+    return found
+
+
 def is_dearer(one: Json, other: Json | None) -> bool:
     return not other or any(
         one["standard"][it] > other["standard"][it] for it in ("input", "output")
@@ -267,10 +309,13 @@ def main() -> None:
     providers = json.loads(args.genai_prices.read_bytes(), parse_float=Decimal)
     models = {provider["id"]: provider["models"] for provider in providers}
     litellm = json.loads(args.litellm.read_bytes(), parse_float=Decimal)
+    lists = [(it, entries(it, models[name], litellm, today)) for it, (name, _) in VENDORS.items()]
+    known = {"vertex": models["google"]}
+    lists += [(it, cloud_entries(it, known.get(it, []), litellm, today)) for it in CLOUDS]
     rows = [
         f"{vendor}\t{names}\t{json.dumps(found, separators=(',', ':'))}"
-        for vendor, (source, _) in VENDORS.items()
-        for names, found in entries(vendor, models[source], litellm, today).items()
+        for vendor, listed in lists
+        for names, found in listed.items()
     ]
     OUTPUT.write_text("\n".join([today, *rows, ""]), encoding="utf-8")
     print(f"{OUTPUT}: {len(rows)} models")

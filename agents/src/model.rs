@@ -3,12 +3,15 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::catalog;
-use crate::price::Price;
+use crate::money::Ticks;
+use crate::price::{Price, ServiceTier};
 use crate::provider::{Api, Dialect, Provider};
+use crate::usage::Tokens;
 
 /// `provider/model`, split at the first slash.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -72,9 +75,41 @@ pub struct Model {
     pub context_window: u32,
     pub max_output_tokens: u32,
     pub price: Option<Price>,
+    pub service_tier: ServiceTier,
+    /// What answers in its place when it keeps failing, in order. These have none of their own.
+    pub fallback: Vec<Fallback>,
+}
+
+/// Another model, or the same one at the standard tier.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fallback {
+    /// How long the one before it may fail.
+    pub after: Duration,
+    pub model: Model,
 }
 
 impl Model {
+    pub fn new(
+        id: ModelId,
+        provider: Arc<Provider>,
+        context_window: u32,
+        max_output_tokens: u32,
+        price: Option<Price>,
+    ) -> Self {
+        let (service_tier, fallback) = Default::default();
+        Self { id, provider, context_window, max_output_tokens, price, service_tier, fallback }
+    }
+
+    /// Itself, and then what may answer in its place.
+    pub fn with_fallbacks(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.fallback.iter().map(|fallback| &fallback.model))
+    }
+
+    /// The likely cost, for forecasts. `tokens` may be the sum of many requests.
+    pub fn estimate(&self, tokens: &Tokens) -> Option<Ticks> {
+        Some(self.price.as_ref()?.estimate(tokens, self.service_tier))
+    }
+
     /// Whether a request's output limit applies to all the output that is billed.
     pub fn keeps_to_output_limit(&self) -> bool {
         // xAI leaves reasoning and calls out of the limit, also behind a router or a gateway.

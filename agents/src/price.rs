@@ -1,6 +1,6 @@
 //! What a model charges.
 //!
-//! For a prompt within its bound, no request at the standard service tier costs more than
+//! For a prompt within its bound, no request costs more than
 //! [`Price::ceiling`] allows, whatever the hour, the date or the state of the cache.
 
 use jiff::Timestamp;
@@ -43,6 +43,22 @@ struct Exception {
     rates: Rates,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ServiceTier {
+    #[default]
+    Standard,
+    /// Cheaper and slower, and at times without capacity.
+    Flex,
+}
+
+impl ServiceTier {
+    /// The name of its rates in a price. The standard ones have none.
+    pub fn rates(self) -> Option<&'static str> {
+        (self == Self::Flex).then_some("flex")
+    }
+}
+
 /// All that decides the cost of one request.
 #[derive(Clone, Copy, Debug)]
 pub struct Bill<'a> {
@@ -70,12 +86,26 @@ impl Price {
         Self::flat(Rate(Ticks::ZERO), Rate(Ticks::ZERO), None, None)
     }
 
-    /// The highest rates for a prompt of at most `input_bound` tokens. Requests pin the standard
-    /// service tier, so the other tiers do not count.
-    pub fn ceiling(&self, input_bound: u64) -> Ceiling {
+    /// With the standard rates of `price` as those of `tier`.
+    pub fn with_tier(mut self, tier: ServiceTier, price: &Self) -> Self {
+        let (service_tier, rates) = (tier.rates().map(Into::into), price.standard);
+        let (above, from, hours, weekdays_only) = Default::default();
+        self.exceptions.push(Exception { above, from, hours, weekdays_only, service_tier, rates });
+        self
+    }
+
+    /// Whether it has rates for the service tier that a provider calls `name`.
+    pub fn has_tier(&self, name: &str) -> bool {
+        self.exceptions.iter().any(|exception| exception.service_tier.as_deref() == Some(name))
+    }
+
+    /// The highest rates for a prompt of at most `input_bound` tokens. A request names its tier,
+    /// but a server may still answer at the standard one.
+    pub fn ceiling(&self, input_bound: u64, tier: ServiceTier) -> Ceiling {
         self.exceptions
             .iter()
-            .filter(|exception| exception.service_tier.is_none() && exception.covers(input_bound))
+            .filter(|exception| [None, tier.rates()].contains(&exception.service_tier.as_deref()))
+            .filter(|exception| exception.covers(input_bound))
             .map(|exception| exception.rates.ceiling())
             .fold(self.standard.ceiling(), |a, b| Ceiling {
                 input: a.input.max(b.input),
@@ -83,9 +113,16 @@ impl Price {
             })
     }
 
-    /// The cost at standard rates, for forecasts. `tokens` may be the sum of many requests.
-    pub fn estimate(&self, tokens: &Tokens) -> Ticks {
-        self.standard.cost(tokens, 0)
+    /// The cost at the tier's usual rates.
+    pub(crate) fn estimate(&self, tokens: &Tokens, tier: ServiceTier) -> Ticks {
+        let is_usual = |it: &&Exception| {
+            it.service_tier.is_some() && it.service_tier.as_deref() == tier.rates() && it.covers(0)
+        };
+        self.exceptions
+            .iter()
+            .rfind(is_usual)
+            .map_or(&self.standard, |it| &it.rates)
+            .cost(tokens, 0)
     }
 
     /// `None` if the request was served at a tier that has rates of its own, and they are unknown.
@@ -199,7 +236,7 @@ mod tests {
             let at = Timestamp::from_second(second).unwrap();
             let cost = price().cost(Bill { tokens, long_cache_write: 0, service_tier: None, at });
             let bound = tokens.prompt() + slack;
-            let most = price().ceiling(bound);
+            let most = price().ceiling(bound, ServiceTier::Standard);
             prop_assert!(cost.unwrap() <= cost_of([(bound, most.input), (output, most.output)]));
         }
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use crate::cloud::{Cloud, Identity};
 use crate::script::Script;
 
 /// Reads an environment variable.
@@ -38,6 +39,8 @@ pub enum Dialect {
     Anthropic,
     Openai,
     Azure,
+    Bedrock,
+    Vertex,
     Xai,
     Openrouter,
     Gemini,
@@ -55,8 +58,12 @@ pub struct Provider {
     pub dialect: Dialect,
     /// Ends with the API's version. Change it with [`Provider::set_base_url`].
     pub base_url: String,
-    /// Without it no key is sent.
+    /// If it is set, [`Cloud::serving`] gives each model's `api` and `base_url`.
+    pub cloud: Option<Cloud>,
+    /// Credentials come from the first of these three that is set. With none, none is sent.
+    pub api_key_command: Option<String>,
     pub api_key_env: Option<String>,
+    pub identity: Option<Identity>,
     /// `${NAME}` in a value expands to a variable of the machine that makes the request.
     pub headers: BTreeMap<String, String>,
     pub requests_per_minute: Option<NonZeroU32>,
@@ -72,7 +79,7 @@ pub struct Provider {
     pub soft_cap: bool,
 }
 
-/// A provider that needs no configuration.
+/// A provider that needs no configuration. The clouds are built in too.
 #[derive(Debug)]
 pub struct BuiltIn {
     pub name: &'static str,
@@ -153,10 +160,13 @@ pub const BUILT_IN: &[BuiltIn] = &[
 
 impl Provider {
     pub fn built_in(name: &str, env: Env<'_>) -> Option<Self> {
-        let known = BUILT_IN.iter().find(|known| known.name == name)?;
+        let Some(known) = BUILT_IN.iter().find(|known| known.name == name) else {
+            return Cloud::provider(name, name, env);
+        };
         let mut provider = Self::custom(name, known.api, known.base_url);
         provider.dialect = known.dialect;
         provider.api_key_env = known.key_variable.map(Into::into);
+        provider.identity = (known.dialect == Dialect::Anthropic).then_some(Identity::Anthropic);
         if let Some(value) = variable(env, known.base_url_variable) {
             provider.set_base_url(known.base_url_from(&value));
         }
@@ -170,7 +180,10 @@ impl Provider {
             api,
             dialect: if api == Api::Script { Dialect::Script } else { Dialect::Compatible },
             base_url: String::new(),
+            cloud: None,
+            api_key_command: None,
             api_key_env: None,
+            identity: None,
             headers: BTreeMap::new(),
             requests_per_minute: None,
             tokens_per_minute: None,
@@ -199,6 +212,12 @@ impl Provider {
             .chain(self.headers.values().flat_map(|it| variables_in(it)))
     }
 
+    /// Its identity, unless that is an opt-in that this machine has not set up.
+    pub fn identity_on(&self, env: Env<'_>) -> Option<&Identity> {
+        let is_federated = || variable(env, Identity::ANTHROPIC_RULE_VARIABLE).is_some();
+        self.identity.as_ref().filter(|it| **it != Identity::Anthropic || is_federated())
+    }
+
     /// The first setting that could hold a secret in plain text, which must not cross a queue.
     pub fn literal_secret(&self) -> Option<String> {
         let header = self.headers.iter().find(|(_, value)| variables_in(value).next().is_none());
@@ -210,7 +229,7 @@ impl Provider {
     /// A known host sets the dialect. Any other is assumed to be a gateway to the same vendor.
     pub fn set_base_url(&mut self, base_url: impl Into<String>) {
         self.base_url = base_url.into().trim().trim_end_matches('/').into();
-        if self.api != Api::Script {
+        if self.api != Api::Script && self.cloud.is_none() {
             self.dialect = Dialect::of(&self.base_url).unwrap_or(self.dialect);
         }
     }

@@ -21,6 +21,7 @@ mod publish;
 mod report;
 mod signals;
 mod store;
+mod telemetry;
 mod terminal;
 
 use std::process::ExitCode;

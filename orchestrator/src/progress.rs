@@ -1,5 +1,7 @@
 //! Shows a run as it goes: a live panel on a terminal, plain lines anywhere else.
 
+use orch_agents::model::ModelId;
+use orch_agents::price::ServiceTier;
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
@@ -128,6 +130,13 @@ impl Progress {
                 warning(format!("`{provider}` is down, so its tasks are paused: {cause}"))
             }
             RunEvent::ProviderResumed { provider } => Some(format!("`{provider}` is back")),
+            RunEvent::FallbackStarted { model, service_tier, fallback, fallback_tier, cause } => {
+                let (from, to) = (route(model, *service_tier), route(fallback, *fallback_tier));
+                warning(format!("{from} keeps failing, so its work goes to {to}: {cause}"))
+            }
+            RunEvent::FallbackEnded { model, service_tier } => {
+                Some(format!("{} is back, and work returns to it", route(model, *service_tier)))
+            }
             RunEvent::Warning { message } => warning(message.clone()),
             RunEvent::RunStopping { cause } => {
                 Some(format!("Stopping and saving work: {}", terminal::sanitize(&cause.message)))
@@ -181,6 +190,11 @@ impl Progress {
             panel.finish_and_clear();
         }
     }
+}
+
+fn route(model: &ModelId, tier: ServiceTier) -> String {
+    let tier = tier.rates().map(|tier| format!(" at the {tier} tier")).unwrap_or_default();
+    format!("`{model}`{tier}")
 }
 
 fn doing(phase: Phase) -> Option<&'static str> {

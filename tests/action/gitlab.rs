@@ -89,7 +89,11 @@ fn a_download_that_does_not_match_its_checksum_is_never_run() {
 fn the_refactors_artifacts_carry_its_branch_and_its_run_to_another_clone() {
     let (project, releases) = checkout();
     let recipe = REFACTOR.replace("npm test", "grep refactored a.txt").replace("npm ci", "true");
-    let env = [("REFACTOR_INSTRUCTION", "Do it."), ("REFACTOR_GLOB", "a.*"), ("REFACTOR_BRANCH", "renewal")];
+    let env = [
+        ("REFACTOR_INSTRUCTION", "Do it."),
+        ("REFACTOR_GLOB", "a.*"),
+        ("REFACTOR_BRANCH", "renewal"),
+    ];
     Pipeline::new(&project, &releases, &recipe, &env).job("orch-refactor", "job", None).exits(0);
 
     project.orch(&["import", "../job/.orch-ci/run.tar"]).exits(0);

@@ -153,7 +153,11 @@ fn the_action_goes_on_with_a_campaign_under_its_two_caps() {
             ("publish", "branches"),
         ];
         Job::new(&world.project, &releases)
-            .with_env(&[("GITHUB_EVENT_NAME", event), ("PATH", &path), ("GITHUB_SERVER_URL", &server)])
+            .with_env(&[
+                ("GITHUB_EVENT_NAME", event),
+                ("PATH", &path),
+                ("GITHUB_SERVER_URL", &server),
+            ])
             .with_context("github.token", TOKEN)
             .run(&inputs)
     };

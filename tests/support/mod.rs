@@ -3,6 +3,7 @@
 mod network;
 mod process;
 mod project;
+mod recorder;
 mod report;
 mod server;
 
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub(crate) use network::{Authority, Relay, Website, as_remote};
 pub(crate) use process::{Finished, Running, Signal};
 pub(crate) use project::{KEY, Project};
+pub(crate) use recorder::{Received, Recorder};
 pub(crate) use report::{Report, Status};
 pub(crate) use serde_json::{Value, json};
 pub(crate) use server::models::{SUMMARY, by_turn, steps, summary};

@@ -52,6 +52,9 @@ impl Project {
         project.set_env("HOME", &project.path("home"));
         project.set_env("TMPDIR", &project.path("tmp"));
         project.set_env("GIT_CONFIG_NOSYSTEM", "1");
+        // No test may reach a cloud's metadata service.
+        project.set_env("AWS_EC2_METADATA_DISABLED", "true");
+        project.set_env("GCE_METADATA_HOST", "127.0.0.1:1");
         project.set_env("TEST_KEY", KEY);
         project.git(&["init", "-q", "-b", "main", "--template="]);
         project

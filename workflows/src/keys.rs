@@ -4,6 +4,7 @@
 //! Tests fail until all three are done.
 
 use orch_agents::agent::BUILT_IN;
+use orch_agents::cloud::Cloud;
 
 /// One kind of map.
 pub(crate) struct Section {
@@ -67,6 +68,8 @@ const fn key(name: &'static str, shape: Shape, description: &'static str) -> Key
 pub(crate) const TIERS: &[&str] = &["read-only", "read-write", "execute", "all"];
 pub(crate) const SEVERITIES: &[&str] = &["low", "medium", "high", "critical"];
 pub(crate) const EFFORTS: &[&str] = &["low", "medium", "high", "xhigh", "max"];
+pub(crate) const DATA_ZONES: &[&str] = &["us", "eu", "apac", "us-gov"];
+pub(crate) const SERVICE_TIERS: &[&str] = &["standard", "flex"];
 pub(crate) const APIS: &[&str] =
     &["openai-chat", "openai-responses", "anthropic-messages", "script"];
 pub(crate) const INPUT_TYPES: &[&str] = &["string", "number", "boolean", "list"];
@@ -274,6 +277,20 @@ pub(crate) const PROVIDER: Section = Section::new(
         key("api", Choice(APIS), "The protocol that it speaks."),
         key("base_url", Text, "Its address, up to and including the version: https://…/v1."),
         key("api_key_env", Text, "The name of the variable that holds its key."),
+        key(
+            "api_key_command",
+            Text,
+            "A command that prints its key. It is run again as the key expires.",
+        ),
+        key("cloud", Choice(Cloud::NAMES), "The cloud that it is in, if its name is another."),
+        key("region", Text, "For Bedrock and Vertex AI: the region."),
+        key("project", Text, "For Vertex AI: the project's id."),
+        key("resource", Text, "For Azure: the resource's name."),
+        key(
+            "data_zone",
+            Choice(DATA_ZONES),
+            "For Azure: the data zone of its deployments, which sets their price.",
+        ),
         key("headers", Named(&Quantity), "Further headers for each request."),
         key("requests_per_minute", Count, "Stay under this many requests a minute."),
         key("tokens_per_minute", Count, "Stay under this many tokens a minute."),
@@ -290,6 +307,23 @@ pub(crate) const MODEL: Section = Section::new(
         key("context_window", Count, "How many tokens it can hold."),
         key("max_output_tokens", Count, "The longest reply to ask for."),
         key("price", Map(&PRICE), "US dollars for a million tokens."),
+        key(
+            "service_tier",
+            Choice(SERVICE_TIERS),
+            "`flex` is cheaper and slower. Default `standard`.",
+        ),
+        key("flex_price", Map(&PRICE), "The price at the flex tier."),
+        key(
+            "step_up_after",
+            Quantity,
+            "Use the standard tier once flex has had no capacity for this long.",
+        ),
+        key("fallback", Texts, "The models that answer while this one is down or rate-limited."),
+        key(
+            "fallback_after",
+            Quantity,
+            "How long it may fail before a fallback answers. Default 30s.",
+        ),
     ],
 );
 

@@ -1,5 +1,6 @@
 //! A compiled workflow that has passed every check.
 
+use orch_agents::provider::Provider;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -222,9 +223,42 @@ impl Plan {
         &self.side_models
     }
 
-    /// The key variable of every provider, in use or not, to hide from commands.
+    /// The variables to hide from commands: every provider's key, in use or not. A cloud's serve
+    /// other purposes too, so they are hidden only if the workflow can use that cloud.
     pub fn key_variables(&self) -> impl Iterator<Item = &str> {
-        self.registry.providers.values().flat_map(|provider| provider.secret_variables())
+        let providers = self.registry.providers.values().filter(|it| self.may_use(it));
+        providers.flat_map(|provider| {
+            let is_in_use = self.registry.federated.contains(&provider.name);
+            let identity = provider.identity.as_ref().filter(|_| is_in_use);
+            provider
+                .secret_variables()
+                .chain(identity.into_iter().flat_map(|it| it.secret_variables()).copied())
+        })
+    }
+
+    /// A cloud counts only if the files name it, so a template cannot bring one in.
+    pub(crate) fn may_use(&self, provider: &Provider) -> bool {
+        provider.cloud.is_none()
+            || self.registry.declared.contains(&provider.name)
+            || self.models.keys().any(|id| id.provider() == provider.name)
+    }
+
+    /// Each provider's `api_key_command`, which runs outside the sandbox, by its name.
+    pub fn key_commands(&self) -> impl Iterator<Item = (&str, &String)> {
+        let providers = self.registry.providers.values();
+        providers.filter_map(|it| Some((it.name.as_str(), it.api_key_command.as_ref()?)))
+    }
+
+    /// The models in use, and the others that have an entry under `models`.
+    pub fn configured_models(&self) -> impl Iterator<Item = &ModelId> {
+        let listed = self.registry.listings.keys().filter(|id| self.registry.provider(id).is_ok());
+        self.models.keys().chain(listed.filter(|id| !self.models.contains_key(*id)))
+    }
+
+    /// Any model of a known provider, with or without a price. It must have its key.
+    pub fn callable_model(&self, id: &ModelId) -> Result<Model, ModelError> {
+        let model = self.registry.resolve(id).map_err(ModelError)?;
+        self.registry.missing_key(&model).map_or(Ok(model), |error| Err(ModelError(error)))
     }
 
     /// Only a plan compiled with `Purpose::Check` may lack some.

@@ -109,7 +109,19 @@ impl Task {
             Setting::Templated(template) => {
                 let id = parsed(template, scope, str::parse)?;
                 let is_capped = budget.usd.or(plan.budget.usd).is_some();
-                plan.registry.usable(&id, is_capped).map_err(|error| error.0.at(template.span()))
+                let model = plan
+                    .registry
+                    .usable(&id, is_capped)
+                    .map_err(|error| error.0.at(template.span()))?;
+                let unnamed = model.with_fallbacks().find(|it| !plan.may_use(&it.provider));
+                if let Some(name) = unnamed.map(|it| it.id.provider()) {
+                    let error =
+                        template.span().error(format!("only a template names the cloud `{name}`"));
+                    return Err(
+                        error.hint(format!("to allow it, add `{name}: {{}}` under `providers`"))
+                    );
+                }
+                Ok(model)
             }
         };
         match &self.models {

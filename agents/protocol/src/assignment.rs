@@ -200,7 +200,7 @@ impl Work {
         let specs = self.session().into_iter();
         specs.flat_map(|it| {
             let own = [&it.model].into_iter().chain(&it.ladder).chain(&it.context.model);
-            own.chain(&*it.side_models)
+            own.chain(&*it.side_models).flat_map(Model::with_fallbacks)
         })
     }
 

@@ -3,6 +3,8 @@
 //! Every message is serializable, and an answer means that the coordinator has stored the message.
 //! No model request is sent without a grant.
 
+use jiff::Timestamp;
+use orch_agents::price::ServiceTier;
 use std::time::Duration;
 
 use orch_agents::failure::{Failure, FailureKind};
@@ -23,15 +25,27 @@ pub struct RequestId(pub u64);
 /// Asks for a budget reservation and a rate-limit permit for one request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reserve {
-    pub model: ModelId,
-    pub bound: CostBound,
+    /// The task's model, and then those that may answer in its place.
+    pub routes: Vec<Route>,
     /// The likely size of the prompt, for limits on tokens per minute.
     pub input_estimate: u64,
+}
+
+/// One way to have a request answered.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Route {
+    pub model: ModelId,
+    pub service_tier: ServiceTier,
+    pub bound: CostBound,
+    /// How long it may fail before the next route is taken. `None` for the last.
+    pub patience: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Grant {
     pub request: RequestId,
+    /// An index into the routes that were asked for.
+    pub route: usize,
     /// At most what was asked for, and at least the floor of its cost bound.
     pub output_limit: u32,
 }
@@ -46,6 +60,16 @@ pub struct Record {
     /// What the task does from now on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
+    /// For traces. They are not stored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tool_times: Vec<ToolTime>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ToolTime {
+    pub call_id: String,
+    pub started: Timestamp,
+    pub ended: Timestamp,
 }
 
 /// What an item's time goes to. The names are public.

@@ -120,11 +120,15 @@ impl Terms<'_> {
     fn cost(&self, usage: &Usage) -> Option<Ticks> {
         // Other servers name tiers too, but have one price.
         let has_tiers = !matches!(self.dialect, Dialect::Compatible | Dialect::Ollama);
-        let is_special = |tier: &&str| !matches!(*tier, "" | "auto" | "default" | "standard");
-        self.regional_price.filter(|_| usage.regional).or(self.price)?.cost(Bill {
+        let price = self.regional_price.filter(|_| usage.regional).or(self.price)?;
+        let is_special = |tier: &&str| {
+            price.has_tier(tier)
+                || has_tiers && !matches!(*tier, "" | "auto" | "default" | "standard")
+        };
+        price.cost(Bill {
             tokens: usage.tokens,
             long_cache_write: usage.long_cache_write,
-            service_tier: usage.service_tier.as_deref().filter(|_| has_tiers).filter(is_special),
+            service_tier: usage.service_tier.as_deref().filter(is_special),
             at: self.at,
         })
     }

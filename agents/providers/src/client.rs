@@ -6,17 +6,18 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use orch_agents::catalog;
 use orch_agents::model::Model;
-use orch_agents::price::Price;
-use orch_agents::provider::{Api, Dialect, Env, Provider};
+use orch_agents::price::{Price, ServiceTier};
+use orch_agents::provider::{Api, Dialect, Provider};
 use orch_agents::script::Script;
 use orch_agents::usage::Ceiling;
 
 use super::billing::Terms;
+use super::endpoint::Endpoint;
 use super::forward::Forwarded;
 use super::remote::{Encoded, Remote, unless};
 use super::script::Scripted;
 use super::wire::Outgoing;
-use super::{Exchange, Fault, Request, chat, messages, responses};
+use super::{Exchange, Fault, Machine, Request, chat, messages, responses};
 use crate::tokens::tokens_per_image;
 
 /// Room for the output limit, which is added to a body as it is sent.
@@ -26,8 +27,8 @@ const LIMIT_BYTES: u64 = 64;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("provider `{provider}`: {problem}")]
 pub struct SetupError {
-    provider: String,
-    problem: String,
+    pub(crate) provider: String,
+    pub(crate) problem: String,
 }
 
 /// Cheap to clone, and clones share their connections.
@@ -46,6 +47,9 @@ pub struct Prepared {
     price: Option<Price>,
     /// An Anthropic workspace can tie requests to a region, which only the reply reveals.
     regional_price: Option<Price>,
+    service_tier: ServiceTier,
+    /// The same request for each of the model's fallbacks.
+    pub(crate) fallback: Vec<Prepared>,
     bytes: u64,
     images: u64,
     image_tokens: u64,
@@ -54,13 +58,13 @@ pub struct Prepared {
 
 #[derive(Debug)]
 enum Payload {
-    Remote(Encoded),
+    Remote(Box<Encoded>),
     Script(Scripted),
 }
 
 impl Client {
     /// Checks the key, the headers, the proxy and the certificates. It uses no network.
-    pub fn new(provider: Arc<Provider>, env: Env<'_>) -> Result<Self, SetupError> {
+    pub fn new(provider: Arc<Provider>, machine: &Machine) -> Result<Self, SetupError> {
         let error = |problem| SetupError { provider: provider.name.clone(), problem };
         let protocol = match provider.api {
             Api::OpenaiChat => &chat::PROTOCOL,
@@ -72,8 +76,25 @@ impl Client {
                 return Ok(Self(Backend::Script(Arc::new(script))));
             }
         };
-        let remote = Remote::new(Arc::clone(&provider), protocol, env).map_err(error)?;
+        let remote = Remote::new(Arc::clone(&provider), protocol, machine).map_err(error)?;
         Ok(Self(Backend::Remote(Arc::new(remote))))
+    }
+
+    /// Obtains its credential, which may use the network. Only the first attempt can fail here,
+    /// since a source that has worked once is waited for like a provider.
+    pub async fn sign_in(&self) -> Result<(), String> {
+        let Some(endpoint) = self.endpoint() else { return Ok(()) };
+        match endpoint.credential(None).await {
+            Err(Fault::Refused { message }) => Err(message),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn endpoint(&self) -> Option<&Endpoint> {
+        match &self.0 {
+            Backend::Remote(remote) => Some(&remote.endpoint),
+            Backend::Script(_) => None,
+        }
     }
 
     /// The context window that the server reports for `model`, if any.
@@ -92,6 +113,8 @@ impl Client {
                 Prepared {
                     price: model.price.clone(),
                     regional_price: None,
+                    service_tier: model.service_tier,
+                    fallback: Vec::new(),
                     bytes: scripted.bytes,
                     images: 0,
                     image_tokens: 0,
@@ -163,11 +186,21 @@ impl Prepared {
         Self {
             price: model.price.clone(),
             regional_price: model.price.clone().filter(|_| may_be_regional).map(Price::regional),
+            service_tier: model.service_tier,
+            fallback: Vec::new(),
             bytes: encoded.len().saturating_sub(image_bytes) as u64 + LIMIT_BYTES,
             images,
             image_tokens: images * tokens_per_image(model),
-            payload: Payload::Remote(encoded),
+            payload: Payload::Remote(Box::new(encoded)),
         }
+    }
+
+    /// Has its reply also returned as the server sent it.
+    pub(crate) fn with_raw_reply(mut self) -> Self {
+        if let Payload::Remote(encoded) = &mut self.payload {
+            encoded.keeps_raw_reply = true;
+        }
+        self
     }
 
     /// The size of the body, without the data of its images.
@@ -187,6 +220,6 @@ impl Prepared {
     /// `None` for a model without a price.
     pub fn ceiling(&self, input_bound: u64) -> Option<Ceiling> {
         let dearest = self.regional_price.as_ref().or(self.price.as_ref());
-        dearest.map(|price| price.ceiling(input_bound))
+        dearest.map(|price| price.ceiling(input_bound, self.service_tier))
     }
 }

@@ -1,21 +1,22 @@
-//! A provider's URL and key. Posts requests, and keeps the key out of error messages.
+//! A provider's URL and credentials. Posts requests, and keeps secrets out of error messages.
 
 use std::io;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use orch_agents::provider::{Api, Dialect, Env, Provider, variable, variables_in};
+use orch_agents::provider::{Api, Dialect, Provider, variables_in};
 use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Body, Method, RequestBuilder, Response, Url};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::network::{causes, client_for};
-use super::{Exchange, Fault};
+use super::credentials::{Credential, Credentials};
+use super::network::causes;
+use super::{Exchange, Fault, Machine};
 
-const ANTHROPIC_VERSION: &str = "2026-10-21";
+pub(super) const ANTHROPIC_VERSION: &str = "2026-10-21";
 /// The version that compatible servers implement.
-const COMPATIBLE_ANTHROPIC_VERSION: &str = "2023-06-01";
+pub(super) const COMPATIBLE_ANTHROPIC_VERSION: &str = "2023-06-01";
 
 const MAX_QUOTED_CHARS: usize = 600;
 /// A shorter header value is no secret, and hiding it would garble messages.
@@ -24,12 +25,33 @@ const MIN_SECRET_LENGTH: usize = 8;
 #[derive(Debug)]
 pub(super) struct Endpoint {
     http: reqwest::Client,
-    url: Url,
-    /// The ways to send the key, best first, each with the other headers.
-    header_sets: Vec<HeaderMap>,
+    pub url: Url,
+    headers: HeaderMap,
+    pub credentials: Option<Credentials>,
+    /// The ways to send a key, best first.
+    key_styles: &'static [KeyStyle],
+    /// Those of the headers and of the URL.
     secrets: Vec<SecretString>,
     /// The provider's name and host, for messages.
     pub label: String,
+}
+
+/// A request carries its key in one header only, since Bedrock refuses two.
+#[derive(Clone, Copy, Debug)]
+enum KeyStyle {
+    Bearer,
+    Header(&'static str),
+    /// The same, unless the key is an Entra token.
+    Azure(&'static str),
+}
+
+pub(super) struct Post<'a> {
+    pub url: &'a Url,
+    pub headers: &'a HeaderMap,
+    /// The body, in two parts.
+    pub body: [Bytes; 2],
+    pub credential: Option<&'a Credential>,
+    pub key_style: usize,
 }
 
 /// Decides once whether a request's body is sent, so that "never sent" is certain.
@@ -48,7 +70,11 @@ impl SendGuard {
 }
 
 impl Endpoint {
-    pub(super) fn new(provider: &Provider, path: &[&str], env: Env<'_>) -> Result<Self, String> {
+    pub(super) fn new(
+        provider: &Provider,
+        path: &[&str],
+        machine: &Machine,
+    ) -> Result<Self, String> {
         let bad_url = "its base URL is not an http or https address, like https://example.com/v1";
         let mut url = Url::parse(&provider.base_url).map_err(|_| bad_url)?;
         if !matches!(url.scheme(), "http" | "https") {
@@ -56,51 +82,64 @@ impl Endpoint {
         }
         url.path_segments_mut().map_err(|()| bad_url)?.pop_if_empty().extend(path);
 
-        let key = provider.api_key_env.as_deref().map(|name| read_key(name, env)).transpose()?;
-        let own =
-            provider.headers.iter().map(|(name, it)| Ok((name.as_str(), expand(name, it, env)?)));
+        let own = provider
+            .headers
+            .iter()
+            .map(|(name, it)| Ok((name.as_str(), expand(name, it, machine)?)));
         let own: Vec<_> = own.collect::<Result<_, String>>()?;
-        let key_headers = key.as_deref().map_or(vec![None], |key| key_headers(provider, key));
-        let header_sets = key_headers.into_iter().map(|key| headers(provider, key, &own));
-        let header_sets = header_sets.collect::<Result<_, _>>()?;
-        let others = own.iter().flat_map(|(_, value)| value.split_whitespace());
-        let others = others.chain(url.password()).filter(|word| word.len() >= MIN_SECRET_LENGTH);
-        let secrets = key.as_deref().into_iter().chain(others).map(SecretString::from).collect();
-        let label =
-            format!("provider `{}` at {}", provider.name, url.origin().ascii_serialization());
-        Ok(Self { http: client_for(&url, env)?, url, header_sets, secrets, label })
+        let secrets = own.iter().flat_map(|(_, value)| value.split_whitespace());
+        let secrets = secrets.chain(url.password()).filter(|word| word.len() >= MIN_SECRET_LENGTH);
+        Ok(Self {
+            credentials: Credentials::of(provider, machine)?,
+            headers: headers(provider, &own)?,
+            key_styles: key_styles(provider),
+            secrets: secrets.map(SecretString::from).collect(),
+            label: format!(
+                "provider `{}` at {}",
+                provider.name,
+                url.origin().ascii_serialization()
+            ),
+            http: machine.http(&url)?,
+            url,
+        })
     }
 
-    pub(super) fn key_styles(&self) -> usize {
-        self.header_sets.len()
+    /// How many ways there are to send `credential`.
+    pub(super) fn key_styles(&self, credential: Option<&Credential>) -> usize {
+        if matches!(credential, Some(Credential::Key(_))) { self.key_styles.len() } else { 1 }
+    }
+
+    /// What to send now, after the server has perhaps `rejected` an earlier one.
+    pub(super) async fn credential(
+        &self,
+        rejected: Option<&Credential>,
+    ) -> Result<Option<Arc<Credential>>, Fault> {
+        match &self.credentials {
+            Some(credentials) => credentials.get(rejected).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     /// A request for `path`, which is relative to the endpoint's address, with the key.
-    pub(super) fn request(&self, method: Method, path: &str) -> Option<RequestBuilder> {
-        let request = self.http.request(method, self.url.join(path).ok()?);
-        Some(request.headers(self.header_sets.last()?.clone()))
+    pub(super) async fn request(&self, method: Method, path: &str) -> Option<RequestBuilder> {
+        let (credential, style) = (self.credential(None).await.ok()?, self.key_styles.len() - 1);
+        let headers = self.with_own(HeaderMap::new(), credential.as_deref(), style);
+        Some(self.http.request(method, self.url.join(path).ok()?).headers(headers))
     }
 
-    /// Sends `parts` as one body, and waits for the head of the response.
-    pub(super) async fn post(
+    /// Adds the credential and the provider's own headers, which take precedence over it.
+    fn with_own(
         &self,
+        mut all: HeaderMap,
+        credential: Option<&Credential>,
         key_style: usize,
-        (query, headers): (Option<&str>, &HeaderMap),
-        parts: [Bytes; 2],
-        guard: &SendGuard,
-    ) -> Result<Response, Exchange> {
-        let length: usize = parts.iter().map(Bytes::len).sum();
-        let body_guard = guard.clone();
-        let body = stream::iter(parts).map(move |part| {
-            if body_guard.begin() {
-                Ok(part)
-            } else {
-                Err(io::Error::other("the request was withdrawn"))
-            }
-        });
-        let (mut url, mut all) = (self.url.clone(), headers.clone());
-        url.set_query(self.url.query().or(query));
-        for (name, value) in &self.header_sets[key_style] {
+    ) -> HeaderMap {
+        let access = match credential {
+            Some(Credential::Key(key)) => self.key_styles[key_style].header(key.expose_secret()),
+            Some(Credential::Token(headers)) => headers.clone(),
+            Some(Credential::Aws(_)) | None => HeaderMap::new(),
+        };
+        for (name, value) in access.iter().chain(&self.headers) {
             // A forwarded body is written for its own version and betas.
             match name.as_str() {
                 "anthropic-version" => _ = all.entry(name).or_insert(value.clone()),
@@ -108,10 +147,33 @@ impl Endpoint {
                 _ => _ = all.insert(name, value.clone()),
             }
         }
-        let request = (self.http.post(url))
-            .headers(all)
-            .header(CONTENT_LENGTH, length)
-            .body(Body::wrap_stream(body));
+        all
+    }
+
+    /// Sends the request, and waits for the head of the response.
+    pub(super) async fn post(
+        &self,
+        post: Post<'_>,
+        guard: &SendGuard,
+    ) -> Result<Response, Exchange> {
+        let Post { url, headers, body, credential, key_style } = post;
+        let mut headers = self.with_own(headers.clone(), credential, key_style);
+        headers.insert(CONTENT_LENGTH, body.iter().map(Bytes::len).sum::<usize>().into());
+        if let Some(Credential::Aws(signer)) = credential {
+            signer.sign(url, &mut headers, &body).map_err(|error| {
+                let message = format!("cannot sign a request to {}: {error}", self.label);
+                Exchange::free(Fault::Refused { message })
+            })?;
+        }
+        let body_guard = guard.clone();
+        let body = stream::iter(body).map(move |part| {
+            if body_guard.begin() {
+                Ok(part)
+            } else {
+                Err(io::Error::other("the request was withdrawn"))
+            }
+        });
+        let request = self.http.post(url.clone()).headers(headers).body(Body::wrap_stream(body));
         request.send().await.map_err(|error| guard.abandon(self.unreachable(&error)))
     }
 
@@ -137,7 +199,8 @@ impl Endpoint {
     pub(super) fn quote(&self, said: &str) -> String {
         let hide =
             |text: String, secret: &SecretString| text.replace(secret.expose_secret(), "***");
-        let said = self.secrets.iter().fold(said.to_owned(), hide);
+        let said = self.credentials.as_ref().map_or_else(|| said.to_owned(), |it| it.mask(said));
+        let said = self.secrets.iter().fold(said, hide);
         let words = said.split(|c: char| c.is_whitespace() || c.is_control());
         let mut line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
         if let Some((end, _)) = line.char_indices().nth(MAX_QUOTED_CHARS) {
@@ -147,62 +210,49 @@ impl Endpoint {
     }
 }
 
-fn read_key(name: &str, env: Env<'_>) -> Result<String, String> {
-    let is_random = |part: &str| part.len() > 20 && part.contains(|c: char| c.is_ascii_digit());
-    let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-        && !name.split('_').any(is_random);
-    match variable(env, name) {
-        // It may well be the key itself, so it is not repeated.
-        None if !is_name => Err("`api_key_env` must name a variable, not hold the key".into()),
-        None => Err(format!("{name} is not set; put the provider's key in it")),
-        Some(key) if key.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(key),
-        Some(_) => {
-            Err(format!("{name} holds a space or a character that no key has; set it again"))
-        }
-    }
-}
-
-fn expand(header: &str, value: &str, env: Env<'_>) -> Result<String, String> {
-    variables_in(value).try_fold(value.to_owned(), |text, name| match variable(env, name) {
+fn expand(header: &str, value: &str, machine: &Machine) -> Result<String, String> {
+    variables_in(value).try_fold(value.to_owned(), |text, name| match machine.variable(name) {
         Some(found) => Ok(text.replace(&format!("${{{name}}}"), &found)),
         None => Err(format!("{name} is not set; the header `{header}` needs it")),
     })
 }
 
-type Header = (&'static str, String);
-
-/// A request carries the key in one header only, since Bedrock refuses two.
-fn key_headers(provider: &Provider, key: &str) -> Vec<Option<Header>> {
-    let bearer = Some(("authorization", format!("Bearer {key}")));
-    let is_gateway = Dialect::of(&provider.base_url).is_none();
-    let is_entra_token = key.starts_with("eyJ");
+fn key_styles(provider: &Provider) -> &'static [KeyStyle] {
+    use KeyStyle::{Azure, Bearer, Header};
+    let is_gateway = provider.cloud.is_none() && Dialect::of(&provider.base_url).is_none();
     match (provider.dialect, provider.api == Api::AnthropicMessages) {
-        (Dialect::Azure, _) if is_entra_token => vec![bearer],
-        (Dialect::Azure, false) => vec![Some(("api-key", key.into()))],
-        (Dialect::Anthropic | Dialect::Azure, true) if !is_gateway => {
-            vec![Some(("x-api-key", key.into()))]
-        }
+        (Dialect::Azure, false) => &[Azure("api-key")],
+        (Dialect::Azure, true) if !is_gateway => &[Azure("x-api-key")],
+        (Dialect::Anthropic, true) if !is_gateway => &[Header("x-api-key")],
+        (Dialect::Bedrock | Dialect::Vertex, _) | (_, false) => &[Bearer],
         // Other servers of this API differ in which one they read.
-        (_, true) => vec![Some(("x-api-key", key.into())), bearer],
-        (_, false) => vec![bearer],
+        (_, true) => &[Header("x-api-key"), Bearer],
     }
 }
 
-fn headers(
-    provider: &Provider,
-    key: Option<Header>,
-    own: &[(&str, String)],
-) -> Result<HeaderMap, String> {
+impl KeyStyle {
+    fn header(self, key: &str) -> HeaderMap {
+        let (name, value) = match self {
+            Self::Azure(name) if !key.starts_with("eyJ") => (name, key.to_owned()),
+            Self::Header(name) => (name, key.to_owned()),
+            Self::Azure(_) | Self::Bearer => ("authorization", format!("Bearer {key}")),
+        };
+        let mut value = HeaderValue::try_from(value).expect("a key is checked as it is read");
+        value.set_sensitive(true);
+        [(HeaderName::from_static(name), value)].into_iter().collect()
+    }
+}
+
+fn headers(provider: &Provider, own: &[(&str, String)]) -> Result<HeaderMap, String> {
     let mut pairs = vec![
         ("content-type", "application/json".to_owned()),
         ("accept", "text/event-stream, application/json".to_owned()),
     ];
     if provider.api == Api::AnthropicMessages {
-        let is_vendor = provider.dialect == Dialect::Anthropic;
+        let is_vendor = provider.dialect == Dialect::Anthropic || provider.cloud.is_some();
         let version = if is_vendor { ANTHROPIC_VERSION } else { COMPATIBLE_ANTHROPIC_VERSION };
         pairs.push(("anthropic-version", version.into()));
     }
-    pairs.extend(key);
     pairs.extend_from_slice(own);
 
     let mut headers = HeaderMap::new();

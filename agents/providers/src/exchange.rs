@@ -50,7 +50,7 @@ pub struct Reply {
     /// Each call has an id that no other call in it, or in the request, has.
     pub turn: AssistantTurn,
     pub stop: Stop,
-    /// As the server sent it. Only a forwarded request has it.
+    /// As the server sent it. Only a forwarded request or a probe has it.
     pub raw: Option<RawReply>,
 }
 

@@ -56,8 +56,10 @@ pub fn client_for(url: &Url, env: Env<'_>) -> Result<reqwest::Client, String> {
 /// The variable that names the proxy for `url`, and its value.
 fn proxy_for(url: &Url, env: Env<'_>) -> Option<(String, String)> {
     let host = url.host_str()?.trim_matches(['[', ']']);
-    // Through a proxy, a loopback address would mean the proxy's machine.
-    if host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
+    // Through a proxy, these would mean the proxy's machine or its metadata service.
+    let is_local =
+        |ip: IpAddr| ip.is_loopback() || matches!(ip, IpAddr::V4(ip) if ip.is_link_local());
+    if host == "localhost" || host.parse().is_ok_and(is_local) {
         return None;
     }
     let specific = if url.scheme() == "https" { "HTTPS_PROXY" } else { "HTTP_PROXY" };

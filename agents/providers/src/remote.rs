@@ -9,33 +9,37 @@ use std::time::Duration;
 use bytes::Bytes;
 use orch_agents::message::{AssistantTurn, Message, NativeTurn, Stop};
 use orch_agents::model::{Model, ModelId};
-use orch_agents::provider::{Dialect, Env, Provider};
+use orch_agents::provider::{Dialect, Provider};
 use orch_agents::usage::Charge;
 use parking_lot::Mutex;
-use reqwest::Response;
 use reqwest::header::{HeaderMap, HeaderValue};
+use reqwest::{Response, Url};
 use serde_json::Value;
 use tokio::time::timeout;
 
 use super::billing::Terms;
-use super::endpoint::{Endpoint, SendGuard};
+use super::credentials::Credential;
+use super::endpoint::{Endpoint, Post, SendGuard};
 use super::errors::{ApiError, ErrorContext};
 use super::history::is_blank;
 use super::stream::{Interruption, StreamReader, error_body};
 use super::wire::{Outgoing, PartialReply, Protocol};
-use super::{Exchange, Fault, RawReply, Reply};
+use super::{Exchange, Fault, Machine, RawReply, Reply};
 use crate::forward::{Adjusted, Extras};
 use crate::quirks::{Quirks, Rejection, alternate_roles};
-use crate::window;
+use crate::{vertex, window};
+use orch_agents::price::ServiceTier;
 
 const SESSION_HEADER: &str = "x-orch-session";
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
+/// A request at the flex tier may wait in the provider's queue.
+const FLEX_IDLE_TIMEOUT: Duration = Duration::from_secs(900);
 
 #[derive(Debug)]
 pub(super) struct Remote {
     provider: Arc<Provider>,
     protocol: &'static Protocol,
-    endpoint: Endpoint,
+    pub endpoint: Endpoint,
     quirks: Mutex<Quirks>,
 }
 
@@ -43,9 +47,9 @@ impl Remote {
     pub(super) fn new(
         provider: Arc<Provider>,
         protocol: &'static Protocol,
-        env: Env<'_>,
+        machine: &Machine,
     ) -> Result<Self, String> {
-        let endpoint = Endpoint::new(&provider, protocol.path, env)?;
+        let endpoint = Endpoint::new(&provider, protocol.path, machine)?;
         Ok(Self { provider, protocol, endpoint, quirks: Mutex::default() })
     }
 
@@ -59,6 +63,8 @@ pub(super) struct Encoded {
     remote: Arc<Remote>,
     model: ModelId,
     keeps_to_output_limit: bool,
+    idle_timeout: Duration,
+    url: Url,
     headers: HeaderMap,
     /// A JSON object without its closing brace.
     open_body: Bytes,
@@ -66,6 +72,7 @@ pub(super) struct Encoded {
     call_ids: HashSet<String>,
     /// Set for another program's request.
     forwarded: Option<Extras>,
+    pub keeps_raw_reply: bool,
 }
 
 impl Encoded {
@@ -89,35 +96,48 @@ impl Encoded {
             Message::Assistant(turn) => turn.calls.as_slice(),
             _ => &[],
         });
-        Self {
-            remote: Arc::clone(remote),
-            model: model.id.clone(),
-            keeps_to_output_limit: model.keeps_to_output_limit(),
-            headers,
-            open_body: without_closing_brace(&body),
-            alternates_roles,
-            call_ids: calls.map(|call| call.id.clone()).collect(),
-            forwarded: None,
-        }
+        let call_ids = calls.map(|call| call.id.clone()).collect();
+        Self { alternates_roles, call_ids, ..Self::of(remote, model, headers, body, None) }
     }
 
     pub(super) fn forwarding(
         remote: &Arc<Remote>,
         model: &Model,
-        mut request: Adjusted,
+        Adjusted { body, mut headers, extras }: Adjusted,
         session_id: &str,
     ) -> Self {
-        set_header(&mut request.headers, SESSION_HEADER, session_id);
+        set_header(&mut headers, SESSION_HEADER, session_id);
+        Self::of(remote, model, headers, body, Some(extras))
+    }
+
+    fn of(
+        remote: &Arc<Remote>,
+        model: &Model,
+        headers: HeaderMap,
+        mut body: Value,
+        forwarded: Option<Extras>,
+    ) -> Self {
+        let (provider, mut url) = (&remote.provider, remote.endpoint.url.clone());
+        url.set_query(remote.endpoint.url.query().or(forwarded.as_ref().and_then(|it| it.query)));
+        if provider.dialect == Dialect::Vertex {
+            vertex::adapt(provider.api, model.id.name(), &mut url, &headers, &mut body);
+        }
         Self {
             remote: Arc::clone(remote),
             model: model.id.clone(),
             keeps_to_output_limit: model.keeps_to_output_limit(),
-            headers: request.headers,
-            open_body: without_closing_brace(&request.body),
-            // The order of its messages is the program's own business.
+            idle_timeout: match model.service_tier {
+                ServiceTier::Standard => provider.idle_timeout,
+                ServiceTier::Flex => provider.idle_timeout.max(FLEX_IDLE_TIMEOUT),
+            },
+            url,
+            headers,
+            open_body: without_closing_brace(&body),
+            // The order of a forwarded request's messages is its program's own business.
             alternates_roles: true,
             call_ids: HashSet::new(),
-            forwarded: Some(request.extras),
+            keeps_raw_reply: forwarded.is_some(),
+            forwarded,
         }
     }
 
@@ -147,10 +167,10 @@ impl Encoded {
             stated_cost: None,
             dialect: provider.dialect,
             has_output: false,
-            raw: self.forwarded.as_ref().map(|_| RawReply::default()),
+            raw: self.keeps_raw_reply.then(RawReply::default),
         };
         let headers = response.headers().clone();
-        let read = reader.read(response, provider.idle_timeout, output_limit, on_first_token);
+        let read = reader.read(response, self.idle_timeout, output_limit, on_first_token);
         let ending = unless(cancel, read).await.unwrap_or(Err(Interruption::Cancelled));
 
         let (mut usage, partial) = (reader.assembler.usage(), reader.assembler.finish());
@@ -187,7 +207,8 @@ impl Encoded {
         }
     }
 
-    /// Sends the request, adjusting it to the server's quirks, until the status is a success.
+    /// Sends the request until the status is a success. It adjusts the request to the server's
+    /// quirks, and renews a rejected credential once.
     async fn open(
         &self,
         output_limit: u32,
@@ -196,6 +217,8 @@ impl Encoded {
         let Remote { provider, protocol, endpoint, .. } = &*self.remote;
         let limit_styles = (protocol.limit_fields)(provider.dialect);
         let (mut quirks, mut has_learned) = (self.remote.quirks.lock().clone(), false);
+        let mut credential = self.credential(None, cancel.as_mut()).await?;
+        let mut may_renew = endpoint.credentials.as_ref().is_some_and(|it| it.variable().is_none());
         loop {
             let output_limit =
                 output_limit.min(*quirks.max_output.get(&self.model).unwrap_or(&u32::MAX));
@@ -204,14 +227,19 @@ impl Encoded {
                 fields.map(|field| format!(",\"{field}\":{output_limit}")).collect();
             let thinking = self.forwarded.as_ref().and_then(|it| it.thinking_within(output_limit));
             let end = format!("{limits}{}}}", thinking.unwrap_or_default());
-            let parts = [self.open_body_for(&quirks), end.into()];
-            let query = self.forwarded.as_ref().and_then(|it| it.query);
+            let post = Post {
+                url: &self.url,
+                headers: &self.headers,
+                body: [self.open_body_for(&quirks), end.into()],
+                credential: credential.as_deref(),
+                key_style: quirks.key_style,
+            };
             let guard = SendGuard::default();
-            let post = endpoint.post(quirks.key_style, (query, &self.headers), parts, &guard);
-            let response = unless(cancel.as_mut(), timeout(provider.idle_timeout, post))
-                .await
-                .ok_or_else(|| guard.abandon(Fault::Cancelled))?
-                .map_err(|_| self.timed_out(&guard))??;
+            let response =
+                unless(cancel.as_mut(), timeout(self.idle_timeout, endpoint.post(post, &guard)))
+                    .await
+                    .ok_or_else(|| guard.abandon(Fault::Cancelled))?
+                    .map_err(|_| self.timed_out(&guard))??;
             if response.status().is_success() {
                 if has_learned {
                     *self.remote.quirks.lock() = quirks;
@@ -221,8 +249,17 @@ impl Encoded {
 
             let (status, headers) = (response.status().as_u16(), response.headers().clone());
             let body = error_body(response, ERROR_BODY_TIMEOUT.min(provider.idle_timeout));
-            let error =
-                ApiError::from_body(&unless(cancel.as_mut(), body).await.unwrap_or_default());
+            let Some(body) = unless(cancel.as_mut(), body).await else {
+                return Err(Exchange {
+                    charge: ApiError::default().charge(status),
+                    result: Err(Fault::Cancelled),
+                });
+            };
+            let error = ApiError::from_body(&body).named_by(&headers);
+            if error.rejects_credential(status) && std::mem::take(&mut may_renew) {
+                credential = self.credential(credential.as_deref(), cancel.as_mut()).await?;
+                continue;
+            }
             let context = self.context(&format!("answered {status}"), error.words());
             let (fault, charge) = (error.fault(status, &headers, context), error.charge(status));
             let rejection = Rejection {
@@ -230,7 +267,7 @@ impl Encoded {
                 error: &error,
                 model: &self.model,
                 output_limit,
-                key_styles: endpoint.key_styles(),
+                key_styles: endpoint.key_styles(credential.as_deref()),
                 limit_styles,
             };
             let may_be_a_quirk = charge == Charge::Free
@@ -245,6 +282,15 @@ impl Encoded {
         }
     }
 
+    async fn credential(
+        &self,
+        rejected: Option<&Credential>,
+        cancel: Pin<&mut impl Future<Output = ()>>,
+    ) -> Result<Option<Arc<Credential>>, Exchange> {
+        let obtained = unless(cancel, self.remote.endpoint.credential(rejected)).await;
+        obtained.unwrap_or(Err(Fault::Cancelled)).map_err(Exchange::free)
+    }
+
     /// Alternates the roles if that quirk was learned after this request was encoded.
     fn open_body_for(&self, quirks: &Quirks) -> Bytes {
         let is_outdated = quirks.alternates_roles && !self.alternates_roles;
@@ -257,7 +303,7 @@ impl Encoded {
     }
 
     fn timed_out(&self, guard: &SendGuard) -> Exchange {
-        let idle = Interruption::Idle(self.remote.provider.idle_timeout);
+        let idle = Interruption::Idle(self.idle_timeout);
         match guard.abandon(self.fault(idle, &HeaderMap::new())) {
             Exchange { charge: Charge::Free, .. } => Exchange::free(Fault::Unavailable {
                 retry_after: None,
@@ -282,12 +328,12 @@ impl Encoded {
     }
 
     fn context(&self, what: &str, said: &str) -> ErrorContext<'_> {
-        let Remote { provider, endpoint, .. } = &*self.remote;
+        let endpoint = &self.remote.endpoint;
         let said = endpoint.quote(said);
         let colon = if said.is_empty() { "" } else { ": " };
         ErrorContext {
             cause: format!("{} {what}{colon}{said}", endpoint.label),
-            key_variable: provider.api_key_env.as_deref(),
+            credentials: endpoint.credentials.as_ref().map(|it| (it.to_string(), it.variable())),
             model: self.model.name(),
         }
     }

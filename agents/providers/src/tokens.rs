@@ -15,6 +15,8 @@ pub struct TokenEstimate {
     pub estimate: u64,
     /// The highest possible count, used to reserve money.
     pub bound: u64,
+    /// The most that the request's size does not show, such as reasoning that is sent back.
+    pub hidden: u64,
 }
 
 /// Providers scale an image down to a size of their own, so its tokens have a limit.

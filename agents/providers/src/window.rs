@@ -33,7 +33,7 @@ pub(crate) async fn ask(
 
 /// Ollama chooses the window as it loads a model, and a request without a prompt only loads it.
 async fn of_ollama(endpoint: &Endpoint, base: &str, model: &str) -> Option<u64> {
-    let load = endpoint.request(Method::POST, &format!("{base}../api/generate"))?;
+    let load = endpoint.request(Method::POST, &format!("{base}../api/generate")).await?;
     load.body(json!({"model": model}).to_string()).timeout(LOAD_TIMEOUT).send().await.ok()?;
     let loaded = get(endpoint, &format!("{base}../api/ps")).await?;
     let is_it = |it: &&Value| it["name"] == model || it["name"] == format!("{model}:latest");
@@ -53,6 +53,6 @@ async fn of_listed_model(endpoint: &Endpoint, base: &str, model: &str) -> Option
 }
 
 async fn get(endpoint: &Endpoint, path: &str) -> Option<Value> {
-    let response = endpoint.request(Method::GET, path)?.timeout(TIMEOUT).send().await.ok()?;
+    let response = endpoint.request(Method::GET, path).await?.timeout(TIMEOUT).send().await.ok()?;
     serde_json::from_slice(&response.error_for_status().ok()?.bytes().await.ok()?).ok()
 }

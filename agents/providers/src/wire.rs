@@ -1,5 +1,6 @@
 //! The request and reply types that the three APIs share.
 
+use orch_agents::price::ServiceTier;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use orch_agents::catalog::{self, Abilities};
@@ -61,7 +62,12 @@ impl<'a> Outgoing<'a> {
             // These map every level themselves.
             (Dialect::Openrouter | Dialect::Deepseek, _) => Some(wanted),
             (_, Some(model)) => model.efforts.iter().copied().rfind(|effort| *effort <= wanted),
-            (Dialect::Gemini | Dialect::Ollama, None) => Some(wanted.min(Effort::High)),
+            (Dialect::Vertex, None) if self.model.provider.api == Api::AnthropicMessages => {
+                Some(wanted)
+            }
+            (Dialect::Gemini | Dialect::Vertex | Dialect::Ollama, None) => {
+                Some(wanted.min(Effort::High))
+            }
             (_, None) => Some(wanted),
         }
     }
@@ -116,12 +122,13 @@ impl<'a> Outgoing<'a> {
 pub(super) fn pin_price(model: &Model, body: &mut Value) {
     let is_messages = model.provider.api == Api::AnthropicMessages;
     match (model.provider.dialect, &model.price) {
+        _ if model.service_tier == ServiceTier::Flex => body["service_tier"] = json!("flex"),
         (Dialect::Anthropic, _) if is_messages => body["service_tier"] = json!("standard_only"),
         (Dialect::Openai | Dialect::Azure, _) if !is_messages => {
             body["service_tier"] = json!("default");
         }
         (Dialect::Openrouter, Some(price)) => {
-            let most = price.ceiling(0);
+            let most = price.ceiling(0, model.service_tier);
             let (prompt, completion) = (most.input.0.to_usd(), most.output.0.to_usd());
             body["provider"] = json!({"max_price": {"prompt": prompt, "completion": completion}});
         }

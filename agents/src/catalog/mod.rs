@@ -9,6 +9,7 @@ use jiff::tz::Offset;
 use serde::Deserialize;
 use url::Url;
 
+use crate::cloud::{Cloud, is_on_mantle};
 use crate::effort::Effort;
 use crate::price::Price;
 use crate::provider::{Dialect, Provider};
@@ -77,9 +78,15 @@ pub fn lookup(provider: &Provider, model: &str) -> Option<Listing> {
         Dialect::Ollama => Some(Listing { context_window: Some(OLLAMA_WINDOW), ..free }),
         dialect => {
             let Entry { context_window, max_output_tokens, abilities, price } =
-                find(dialect, model)?;
-            let regional = abilities.is_some_and(|model| model.regional)
-                && host_ends_with(provider, ".api.openai.com");
+                match &provider.cloud {
+                    Some(cloud) => find_in_cloud(cloud, provider, model)?,
+                    None => find(dialect, model)?,
+                };
+            let is_regional = match &provider.cloud {
+                Some(Cloud::Vertex { region, .. }) => region.as_deref() != Some("global"),
+                _ => host_ends_with(provider, ".api.openai.com"),
+            };
+            let regional = is_regional && abilities.is_some_and(|model| model.regional);
             let price = if regional { price.map(Price::regional) } else { price };
             Some(Listing { context_window, max_output_tokens, price })
         }
@@ -95,17 +102,50 @@ fn host_ends_with(provider: &Provider, suffix: &str) -> bool {
     url.is_ok_and(|url| url.host_str().is_some_and(|host| host.ends_with(suffix)))
 }
 
+/// Where a region has prices of its own, the catalog lists them as `REGION/MODEL`.
+fn find_in_cloud(cloud: &Cloud, provider: &Provider, model: &str) -> Option<Entry> {
+    let usual = || find(provider.dialect, model);
+    match cloud {
+        Cloud::Bedrock { region } => {
+            let host = [if is_on_mantle(provider, model) { "mantle" } else { "bedrock" }];
+            let region = region.as_deref().unwrap_or_default();
+            // GovCloud always costs more.
+            let is_usual = !region.starts_with("us-gov") || model.starts_with("us-gov.");
+            let local = find_among(&host, &format!("{region}/{model}"));
+            local.or_else(|| find_among(&host, model).filter(|_| is_usual))
+        }
+        Cloud::Azure { data_zone: Some(zone), .. } => {
+            let mut entry = usual()?;
+            entry.price = match find_among(&["azure"], &format!("{zone}/{model}")) {
+                Some(local) => local.price,
+                None if zone == "us" && model.contains("claude") => {
+                    entry.price.map(Price::regional)
+                }
+                None => None,
+            };
+            Some(entry)
+        }
+        Cloud::Azure { .. } | Cloud::Vertex { .. } => usual(),
+    }
+}
+
 fn find(dialect: Dialect, model: &str) -> Option<Entry> {
     let vendors: &[&str] = match dialect {
         Dialect::Anthropic => &["anthropic"],
         Dialect::Openai => &["openai"],
         Dialect::Azure => &["azure", "openai", "anthropic", "deepseek", "xai"],
+        Dialect::Bedrock => &["bedrock", "mantle"],
+        Dialect::Vertex => &["vertex"],
         Dialect::Xai => &["xai"],
         Dialect::Openrouter => &["openrouter"],
         Dialect::Gemini => &["gemini"],
         Dialect::Deepseek => &["deepseek"],
         Dialect::Ollama | Dialect::Compatible | Dialect::Script => return None,
     };
+    find_among(vendors, model)
+}
+
+fn find_among(vendors: &[&str], model: &str) -> Option<Entry> {
     let search = |name: &str| {
         vendors.iter().find_map(|vendor| {
             rows().find(|row| row.vendor == *vendor && accepts(row.patterns, name))

@@ -1,3 +1,4 @@
+use crate::price::ServiceTier;
 use jiff::ToSpan;
 
 use super::*;
@@ -46,7 +47,7 @@ fn names_match_as_the_source_matches_them() {
 fn the_host_decides_whose_prices_apply() {
     let output = |url: &str| {
         let price = lookup(&Provider::custom("mine", Api::OpenaiChat, url), "gpt-5.5")?.price?;
-        Some(price.ceiling(1).output)
+        Some(price.ceiling(1, ServiceTier::Standard).output)
     };
     let usd = |text| Some(Rate(Ticks::from_usd(text).unwrap()));
     assert_eq!(output("https://api.openai.com/v1"), usd("30"));
@@ -82,4 +83,44 @@ fn prices_are_doubted_after_ninety_days() {
     let after = |days: i64| age_warning(imported + (days * 24).hours());
     assert_eq!(after(90), None);
     assert!(after(91).unwrap().contains("91 days old"));
+}
+
+#[test]
+fn a_cloud_has_its_surcharges() {
+    let cents = |cloud: Cloud, name: &str, model: &str| {
+        let provider = Provider { cloud: Some(cloud), ..Provider::built_in(name, &|_| None)? };
+        let price = lookup(&provider, model)?.price?;
+        Some(price.ceiling(0, ServiceTier::Standard).output.0.get() / 100_000_000)
+    };
+    let bedrock = |region: &str, model| {
+        cents(Cloud::Bedrock { region: Some(region.into()) }, "bedrock", model)
+    };
+    assert_eq!(bedrock("us-east-1", "global.anthropic.claude-sonnet-5-5"), Some(1000));
+    assert_eq!(bedrock("eu-west-1", "eu.anthropic.claude-sonnet-5-5"), Some(1100));
+    assert_eq!(bedrock("us-east-1", "anthropic.claude-sonnet-5-5"), Some(1100));
+    assert_eq!(bedrock("us-gov-west-1", "anthropic.claude-sonnet-5-5"), Some(1200));
+    assert_eq!(bedrock("us-gov-west-1", "global.anthropic.claude-sonnet-5-5"), None);
+    assert_eq!(bedrock("us-east-1", "openai.gpt-oss-120b"), Some(60));
+    assert_eq!(bedrock("eu-west-2", "openai.gpt-oss-120b"), Some(93));
+
+    let vertex = |region: &str| {
+        cents(
+            Cloud::Vertex { project: None, region: Some(region.into()) },
+            "vertex",
+            "claude-sonnet-5-5",
+        )
+    };
+    assert_eq!([vertex("global"), vertex("eu")], [Some(1000), Some(1100)]);
+
+    let azure = |zone: Option<&str>, model| {
+        cents(Cloud::Azure { resource: None, data_zone: zone.map(Into::into) }, "azure", model)
+    };
+    assert_eq!(
+        [azure(None, "gpt-6.1-sol"), azure(Some("eu"), "gpt-6.1-sol")],
+        [Some(1000), Some(1200)]
+    );
+    assert_eq!(
+        [azure(Some("us"), "claude-sonnet-5-5"), azure(Some("eu"), "claude-sonnet-5-5")],
+        [Some(1100), None]
+    );
 }

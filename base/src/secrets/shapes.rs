@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
 
-const TOKENS: [&str; 16] = [
+const TOKENS: [&str; 18] = [
     r"gh[pousr]_[A-Za-z0-9]{36,}",                 // GitHub
     r"github_pat_\w{60,}",                         // GitHub, fine-grained
     r"gl(?:pat|rt|dt)-[\w-]{20,}",                 // GitLab
@@ -19,6 +19,8 @@ const TOKENS: [&str; 16] = [
     r"xai-[A-Za-z0-9]{40,}",                       // xAI
     r"AIza[\w-]{35}\b",                            // Google
     r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",              // AWS
+    r"\bya29\.[\w.-]{40,}",                        // Google, an access token
+    r"(?:bedrock-api-key-|\bABSK)[\w+/]{40,}=*",   // Bedrock
     r"xox[abeprs]-\d[\w-]{20,}",                   // Slack
     r"[sr]k_live_[A-Za-z0-9]{24,}",                // Stripe
     r"npm_[A-Za-z0-9]{36,}",                       // npm

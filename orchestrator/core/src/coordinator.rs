@@ -219,7 +219,7 @@ impl Coordinator {
             }
             Phase::UpdatingMemory(_) => {
                 let Run { journal, requests, now, .. } = &mut self.run;
-                self.retry_at = requests.serve(journal, *now).eases_at;
+                self.retry_at = requests.serve(journal, *now).backlog.eases_at;
             }
             Phase::StoringExit if self.run.journal.is_written() => self.run_end_hooks(),
             Phase::CleaningUp | Phase::StoringExit | Phase::EndHooks | Phase::Exited => {}
@@ -246,7 +246,7 @@ impl Coordinator {
         }
         run.jobs.cancel_drained(&mut run.journal, &run.requests);
         let congestion = run.requests.serve(&mut run.journal, run.now);
-        self.retry_at = congestion.eases_at;
+        self.retry_at = congestion.backlog.eases_at;
         breakers.trip(run);
         // Such an item continues work that is paid for, so a new one must not take its place.
         if self.resolver.reading_diffs == 0 {

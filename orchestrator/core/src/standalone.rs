@@ -67,7 +67,7 @@ impl Standalone {
                 _ => {}
             }
         }
-        self.wakeup = requests.serve(journal, now).eases_at;
+        self.wakeup = requests.serve(journal, now).backlog.eases_at;
         effects.extend(journal.flush());
         effects
     }

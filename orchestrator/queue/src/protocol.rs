@@ -5,6 +5,7 @@
 //!
 //! [`Ticket`], [`Sender`] and [`Reply::Mismatch`] must have the same format in every version.
 
+use orch_agents::checkout::UntrustedCheckout;
 use std::time::Duration;
 
 use orch_base::git::CommitId;
@@ -153,6 +154,7 @@ pub(super) struct Origin {
     pub trusted: CommitId,
     pub packed: PackedCommits,
     pub key_variables: Vec<String>,
+    pub untrusted_checkout: Option<UntrustedCheckout>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

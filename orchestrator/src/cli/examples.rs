@@ -67,6 +67,8 @@ const BY_COMMAND: &[Example] = &[
     ("Keep at most 10 GB", "orch clean --max-size 10G"),
     ("With scripted replies: no key, no cost", "orch demo"),
     ("With a real model", "orch demo --model anthropic/claude-sonnet-5-5"),
+    ("Try each configured model, for under a cent each", "orch doctor --live"),
+    ("Try one model", "orch doctor --live --model bedrock/global.anthropic.claude-sonnet-5-5"),
     ("Refresh the schema that `orch init --workflow` wrote", "orch schema > .orch/schema.json"),
     ("bash", "orch completions bash > ~/.local/share/bash-completion/completions/orch"),
     ("zsh, with ~/.zfunc in its fpath", "orch completions zsh > ~/.zfunc/_orch"),

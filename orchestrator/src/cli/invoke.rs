@@ -1,5 +1,7 @@
 //! One invocation of a run, fresh or resumed: the last checks, the run itself, and the reports.
 
+use futures_util::future::OptionFuture;
+use orch_agents::checkout::UntrustedCheckout;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -38,6 +40,7 @@ use crate::memory::Memory;
 use crate::report::{self, Reports, RunResult};
 use crate::signals::Signals;
 use crate::store::{RunFolder, Writer};
+use crate::telemetry::Telemetry;
 use crate::{project, terminal};
 use orch_agents::money::Ticks;
 
@@ -77,7 +80,7 @@ pub(super) struct Setup {
     pub(super) warnings: Vec<String>,
     args: InvokeArgs,
     events: Option<EventFile>,
-    /// The checkout of the trusted commit, which hooks and MCP servers run in.
+    /// The checkout of the trusted commit, which hooks, MCP servers and key commands run in.
     _trusted: Option<Worktree>,
 }
 
@@ -117,25 +120,13 @@ impl Setup {
         info.queue = connection.as_ref().map(|connection| connection.url().to_owned());
 
         let pool = Pool::new(repository.clone(), &dirs.cache);
-        let has_own_commands = !plan.hooks().is_empty() || !plan.mcp().is_empty();
-        let lease = Lease {
-            start: &info.guidance_commit,
-            resume_from: None,
-            session_id: &info.id,
-            masker: &Masker::default(),
-        };
-        let trusted = match info.has_trusted_config && has_own_commands {
-            true => Some(pool.exclusive(lease).await?),
-            false => None,
-        };
-        let project_dir = trusted.as_ref().map_or(repository.root(), Worktree::path).to_owned();
-        let worker_config =
-            WorkerConfig { project_dir, ..worker_config(dirs, &folder, &plan, &repository) };
-        let (project_dir, key_variables) =
-            (worker_config.project_dir.clone(), worker_config.key_variables.clone());
+        let (worker_config, trusted) =
+            worker_config(dirs, &folder, &plan, &pool, &repository, info).await?;
+        let WorkerConfig { project_dir, key_variables, untrusted_checkout, .. } =
+            worker_config.clone();
         let worker = worker(worker_config, pool, &info.base).await?;
         if connection.is_none() {
-            check_machine(&plan, worker.client())?;
+            check_machine(&plan, worker.client()).await?;
         }
         let guidance = match project::uses_models(&plan) {
             true => project::guidance(&repository, &info.guidance_commit).await?,
@@ -156,6 +147,7 @@ impl Setup {
             trusted: info.guidance_commit.clone(),
             sessions_dir: folder.sessions(),
             key_variables: key_variables.clone(),
+            untrusted_checkout,
         };
         let queue = match connection {
             Some(connection) => {
@@ -188,9 +180,17 @@ impl Setup {
         signals: Signals,
     ) -> Exit {
         let mut coordinator = Coordinator::new(self.invocation, state, Instant::now());
-        EventLoop::new(&mut coordinator, self.services.clone(), &mut store, self.events)
-            .run(signals, self.warnings)
-            .await;
+        let mut telemetry =
+            Telemetry::start(coordinator.state(), self.services.executor.worker.masker());
+        EventLoop::new(
+            &mut coordinator,
+            self.services.clone(),
+            &mut store,
+            self.events,
+            telemetry.as_mut(),
+        )
+        .run(signals, self.warnings)
+        .await;
 
         let Services { executor, repository, folder, .. } = &*self.services;
         let (state, git) = (coordinator.state(), place.git_for(coordinator.state()));
@@ -203,7 +203,8 @@ impl Setup {
         };
         let again = format!("`orch show {} --json` prints the result", state.info.id);
         let reports = self.args.reports.write(state, folder, repository, executor.worker.masker());
-        let (mut errors, ()) = tokio::join!(reports, executor.close());
+        let export = OptionFuture::from(telemetry.map(|telemetry| telemetry.finish(state)));
+        let (mut errors, (), _) = tokio::join!(reports, executor.close(), export);
         errors.extend(printed.err().map(|error| error.hint(again)));
         errors.iter().for_each(terminal::error);
 
@@ -215,20 +216,39 @@ impl Setup {
     }
 }
 
-pub(super) fn worker_config(
+/// Also gives the checkout of the trusted commit, if the workflow's own commands run in one.
+pub(super) async fn worker_config(
     dirs: &Dirs,
     folder: &RunFolder,
     plan: &Plan,
+    pool: &Pool,
     repository: &Repository,
-) -> WorkerConfig {
+    info: &RunInfo,
+) -> Result<(WorkerConfig, Option<Worktree>), Error> {
+    let has_own_commands =
+        !plan.hooks().is_empty() || !plan.mcp().is_empty() || plan.key_commands().next().is_some();
+    let lease = Lease {
+        start: &info.guidance_commit,
+        resume_from: None,
+        session_id: &info.id,
+        masker: &Masker::default(),
+    };
+    let trusted = match info.has_trusted_config && has_own_commands {
+        true => Some(pool.exclusive(lease).await?),
+        false => None,
+    };
     let own = [repository.root(), repository.common_dir(), &dirs.state, &dirs.cache];
-    WorkerConfig {
+    let config = WorkerConfig {
         sessions_dir: folder.sessions(),
         temp_dir: dirs.temp_of(&folder.id),
-        project_dir: repository.root().to_owned(),
+        project_dir: trusted.as_ref().map_or(repository.root(), Worktree::path).to_owned(),
+        untrusted_checkout: info
+            .has_trusted_config
+            .then(|| UntrustedCheckout::new(repository.root())),
         hidden: own.map(PathBuf::from).into(),
         key_variables: plan.key_variables().map(str::to_owned).collect(),
-    }
+    };
+    Ok((config, trusted))
 }
 
 pub(super) async fn worker(
@@ -240,10 +260,10 @@ pub(super) async fn worker(
         Some((name.into_string().ok()?, value.into_string().ok()?))
     };
     let variables = std::env::vars_os().filter_map(text).collect();
-    Ok(Worker::new(config, pool, MeteredClient::new(project::variable), variables, base).await?)
+    Ok(Worker::new(config, pool, variables, base).await?)
 }
 
-fn check_machine(plan: &Plan, client: &MeteredClient) -> Result<(), Error> {
+async fn check_machine(plan: &Plan, client: &MeteredClient) -> Result<(), Error> {
     if let Some(task) = plan.tasks().iter().find(|task| needs_sandbox(task)) {
         let cause = |why| Error::new(format!("task `{}` runs commands, but {why}", task.name));
         sandbox_support().map_err(cause)?;
@@ -251,7 +271,10 @@ fn check_machine(plan: &Plan, client: &MeteredClient) -> Result<(), Error> {
     for engine in plan.tasks().iter().flat_map(Task::engines).flat_map(EngineLadder::engines) {
         orch_engine::locate(engine).map_err(Error::new)?;
     }
-    plan.models().try_for_each(|model| client.check(&model.provider).map_err(Error::new))
+    for model in plan.models() {
+        client.check(&model.provider).await.map_err(Error::new)?;
+    }
+    Ok(())
 }
 
 fn check_fit_for_queue(Model { provider, .. }: &Model) -> Result<(), Error> {

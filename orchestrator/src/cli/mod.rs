@@ -104,8 +104,8 @@ enum Command {
     Clean(clean::CleanArgs),
     /// Review and fix a small sample repository
     Demo(demo::DemoArgs),
-    /// Check git, keys, engines, the sandbox and the disk
-    Doctor,
+    /// Check git, keys, engines, the sandbox and the disk, and with --live the models
+    Doctor(doctor::DoctorArgs),
     /// Print the JSON Schema of a workflow, for editors
     Schema,
     /// Print a script that completes orch's commands and flags in a shell
@@ -230,7 +230,7 @@ impl Cli {
             Command::Report(args) => return report::report(&place, args).await,
             Command::Worker(args) => return worker::worker(&place, args).await,
             Command::Demo(args) => return demo::demo(place.dirs, args).await,
-            Command::Doctor => return doctor::doctor(&place).await,
+            Command::Doctor(args) => return doctor::doctor(&place, args).await,
             Command::Validate(args) => check::validate(&place, &args).await?,
             Command::Plan(args) => check::plan(&place, &args).await?,
             Command::Cancel(target) => cancel::cancel(&place, target).await?,

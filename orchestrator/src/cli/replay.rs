@@ -55,11 +55,11 @@ pub(super) async fn replay(place: &Place, args: ReplayArgs) -> Result<Exit, Erro
         plan.model(args.model.as_ref().or(usual).ok_or_else(no_session)?).map_err(Error::new)?;
     let (entries, session_id) = (store.store().entries(&session.id)?, session.id.clone());
     let repository = place.repository_of(&state.info).await?;
-    let worker_config = invoke::worker_config(&place.dirs, &folder, &plan, &repository);
-    let worker =
-        invoke::worker(worker_config, Pool::new(repository, &place.dirs.cache), &state.info.base)
-            .await?;
-    worker.client().check(&model.provider).map_err(Error::new)?;
+    let pool = Pool::new(repository.clone(), &place.dirs.cache);
+    let (config, _trusted) =
+        invoke::worker_config(&place.dirs, &folder, &plan, &pool, &repository, &state.info).await?;
+    let worker = invoke::worker(config, pool, &state.info.base).await?;
+    worker.client().check(&model.provider).await.map_err(Error::new)?;
 
     let cap = plan.tasks()[item.position.0].fixed_budget().unwrap_or_default();
     let spent = state.taken_with_children(&item.id);

@@ -143,7 +143,9 @@ async fn reload(place: &Place, run: &mut Reopened, args: &RetryArgs) -> Result<P
     if info.revision.is_model_by_key {
         overrides.model = by_key.or(plan.default_model().cloned());
     }
-    overrides.context_windows.extend(ask_for_windows(&plan).await);
+    overrides
+        .context_windows
+        .extend(ask_for_windows(&plan, (!info.has_trusted_config).then_some(repository)).await);
     let plan = files.compile(&overrides, purpose)?;
 
     let inputs = |it: &Overrides| it.inputs.iter().cloned().collect::<BTreeMap<_, _>>();

@@ -93,7 +93,8 @@ async fn prepare_run(place: &Place, args: RunArgs) -> Result<Prepared, Error> {
     let is_model_by_key = overrides.model.is_none() && plan.default_model().is_some();
     overrides.model = overrides.model.or_else(|| plan.default_model().cloned());
     let workflow = current::remembered(&repository, &files.sources.workflow)?;
-    overrides.context_windows = ask_for_windows(&plan).await;
+    overrides.context_windows =
+        ask_for_windows(&plan, trusted.is_none().then_some(&repository)).await;
     if !overrides.context_windows.is_empty() {
         plan = files.compile(&overrides, purpose)?;
     }
@@ -141,8 +142,13 @@ async fn prepare_run(place: &Place, args: RunArgs) -> Result<Prepared, Error> {
     Ok((setup, RunState::new(info), Writer::new(&folder, lock, store)?))
 }
 
-pub(super) async fn ask_for_windows(plan: &Plan) -> BTreeMap<ModelId, u32> {
-    let (client, mut windows) = (MeteredClient::new(project::variable), BTreeMap::new());
+/// An `api_key_command` is run for this only in a `trusted` checkout.
+pub(super) async fn ask_for_windows(
+    plan: &Plan,
+    trusted: Option<&Repository>,
+) -> BTreeMap<ModelId, u32> {
+    let client = MeteredClient::new(project::machine(trusted.map(Repository::root)));
+    let mut windows = BTreeMap::new();
     for model @ Model { id, context_window, .. } in plan.models_with_unknown_window() {
         match client.context_window(model).await {
             Some(tokens) => drop(windows.insert(id.clone(), tokens)),

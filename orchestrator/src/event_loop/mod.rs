@@ -32,6 +32,7 @@ use crate::memory::Memory;
 use crate::progress::Progress;
 use crate::signals::Signals;
 use crate::store::{RunFolder, Writer};
+use crate::telemetry::Telemetry;
 
 /// How often the display is redrawn and requests from `orch cancel` are looked for.
 const TICK: Duration = Duration::from_millis(100);
@@ -59,6 +60,7 @@ pub(crate) struct EventLoop<'a> {
     item_tokens: HashMap<String, CancellationToken>,
     progress: Progress,
     event_file: Option<EventFile>,
+    telemetry: Option<&'a mut Telemetry>,
 }
 
 impl<'a> EventLoop<'a> {
@@ -67,6 +69,7 @@ impl<'a> EventLoop<'a> {
         services: Arc<Services>,
         store: &'a mut Writer,
         event_file: Option<EventFile>,
+        telemetry: Option<&'a mut Telemetry>,
     ) -> Self {
         Self {
             coordinator,
@@ -79,6 +82,7 @@ impl<'a> EventLoop<'a> {
             item_tokens: HashMap::new(),
             progress: Progress::new(),
             event_file,
+            telemetry,
         }
     }
 
@@ -89,6 +93,7 @@ impl<'a> EventLoop<'a> {
         self.inputs.extend(warnings.into_iter().map(Input::Warning));
         loop {
             let inputs = std::mem::take(&mut self.inputs);
+            self.telemetry.iter_mut().for_each(|it| it.on_inputs(&inputs));
             for effect in self.coordinator.step(Instant::now(), inputs) {
                 match effect {
                     Effect::Exit => return self.progress.finish(),
@@ -127,6 +132,7 @@ impl<'a> EventLoop<'a> {
             Effect::Write(batch) => self.write(batch),
             Effect::Answer(call, answer) => self.inputs.extend(self.calls.answer(call, answer)),
             Effect::Execute(job) => {
+                self.telemetry.iter_mut().for_each(|it| it.on_job(&job));
                 let (cancel, link) = (cancel.child_token(), self.calls.link(job.caller));
                 self.item_tokens.insert(job.assignment.id.clone(), cancel.clone());
                 self.jobs.spawn(execute::start(services, self.store.store(), *job, link, cancel));
@@ -180,6 +186,7 @@ impl<'a> EventLoop<'a> {
     }
 
     fn write(&mut self, batch: Batch) {
+        self.telemetry.iter_mut().for_each(|it| it.on_batch(&batch));
         let state = self.coordinator.state();
         let (written, events) = self.store.write(&state.info.id, batch);
         self.inputs.push(Input::Written(written));

@@ -29,19 +29,18 @@ pub(crate) struct Likely {
 impl Likely {
     /// From a short session to a long one. `None` if the model has no price.
     pub(super) fn of_session(model: &Model, prompt_bytes: usize, max_turns: u32) -> Option<Self> {
-        let (price, first) =
-            (model.price.as_ref()?, FIXED_TOKENS + prompt_bytes as u64 / BYTES_PER_TOKEN);
+        let first = FIXED_TOKENS + prompt_bytes as u64 / BYTES_PER_TOKEN;
         let cost = |Shape { turns, read_per_turn, output_per_turn }| {
             let (turns, growth) = (turns.min(max_turns.into()), read_per_turn + output_per_turn);
             // Each turn reads the one before it from the provider's prompt cache.
-            price.estimate(&Tokens {
+            model.estimate(&Tokens {
                 input: first + turns.saturating_sub(1) * growth,
                 cache_read: (1..turns).map(|turn| first + (turn - 1) * growth).sum(),
                 output: turns * output_per_turn,
                 ..Tokens::default()
             })
         };
-        Some(Self { low: cost(SHORT), high: cost(LONG) })
+        Some(Self { low: cost(SHORT)?, high: cost(LONG)? })
     }
 
     /// For work that its `if` may skip.

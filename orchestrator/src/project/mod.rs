@@ -10,6 +10,8 @@ mod preview;
 pub(crate) mod target;
 pub(crate) mod trust;
 
+use orch_agents::checkout;
+use orch_providers::Machine;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
@@ -37,6 +39,13 @@ pub(crate) struct Captured {
 
 pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok()
+}
+
+/// This machine, as a provider's client sees it. Key commands run in the `trusted` folder.
+pub(crate) fn machine(trusted: Option<&Path>) -> Machine {
+    let machine = Machine::new(variable);
+    let Some(folder) = trusted else { return machine };
+    machine.with_commands_in(folder.into(), checkout::variables(None, folder, []))
 }
 
 pub(crate) async fn load(

@@ -222,10 +222,13 @@ fn terms(plan: &Plan, task: &Task, scope: &Scope) -> (Vec<Model>, Cap) {
 
 /// The cost of `turns` at a full window, without retries and compactions.
 fn dearest_session(model: &Model, turns: u32) -> Option<Ticks> {
-    let ceiling = model.price.as_ref()?.ceiling(model.context_window.into());
     let over_all_turns = |tokens: u32| u64::from(tokens) * u64::from(turns);
-    Some(cost_of([
-        (over_all_turns(model.context_window), ceiling.input),
-        (over_all_turns(model.max_output_tokens), ceiling.output),
-    ]))
+    model.with_fallbacks().try_fold(Ticks::ZERO, |most, model| {
+        let ceiling =
+            model.price.as_ref()?.ceiling(model.context_window.into(), model.service_tier);
+        Some(most.max(cost_of([
+            (over_all_turns(model.context_window), ceiling.input),
+            (over_all_turns(model.max_output_tokens), ceiling.output),
+        ])))
+    })
 }

@@ -85,7 +85,7 @@ pub(crate) async fn distrust_checkout(
     // Node, for example, looks for modules in every folder above a script.
     if !commands.is_empty() && inside(repository, &dirs.cache)?.is_some() {
         return Err(Error::new(format!(
-            "hooks and MCP servers would run below {}, and could load the untrusted files around it",
+            "hooks, MCP servers and key commands would run below {}, and could load the untrusted files around it",
             dirs.cache.display()
         ))
         .hint("set XDG_CACHE_HOME to a folder outside the checkout"));
@@ -113,6 +113,9 @@ fn inside(repository: &Repository, folder: &Path) -> Result<Option<PathBuf>, Err
 fn commands(plan: &Plan) -> Vec<(String, &String)> {
     let mut texts: Vec<_> =
         plan.hooks().iter().map(|hook| ("a hook".to_owned(), &hook.run)).collect();
+    texts.extend(
+        plan.key_commands().map(|(name, it)| (format!("the `api_key_command` of `{name}`"), it)),
+    );
     for server in plan.mcp().iter() {
         if let McpTransport::Stdio { command, args, env } = &server.transport {
             let own = [command].into_iter().chain(args).chain(env.values());

@@ -164,7 +164,10 @@ impl Run<'_> {
         let (asked, (), saved) = tokio::join!(ask, watch, self.checkpoints_until(&answered));
         let refusal = match asked {
             Ok(billed) => {
-                self.meter.count(measured, billed.settlement.charge);
+                // Another model counts other tokens, and its reasoning is not passed on.
+                if billed.fallback.is_none() {
+                    self.meter.count(measured, billed.settlement.charge);
+                }
                 let size = Size {
                     bytes: prepared.bytes(),
                     images: prepared.images(),
@@ -206,18 +209,20 @@ impl Run<'_> {
     /// The reply is settled even if what came before it, whose outcome is `saved`, was not stored.
     async fn record_reply(
         &mut self,
-        BilledReply { reply, settlement, output_limit }: BilledReply,
+        BilledReply { reply, settlement, output_limit, fallback }: BilledReply,
         size: Size,
         saved: Result<(), Failure>,
     ) -> Result<RawReply, Failure> {
         let (mut turn, raw) = (reply.turn, reply.raw.unwrap_or_default());
+        // The program would send it back to the first model, which would reject it.
+        let raw = if fallback.is_some() { raw.without_reasoning() } else { raw };
         let masked_calls = mask_turn(&mut turn, self.context.masker);
         // The engine keeps the native turn itself. Masking drops one that holds a secret.
         let may_be_stored = turn.native.take().is_some() && !turn.calls.is_empty();
         let saved = saved.and(self.checkpoint_before_reply().await);
         let stored = if may_be_stored { self.home.store_reply(&raw).await } else { Ok(()) };
         let count = Count::of(size, settlement.charge);
-        let reply = Reply { turn, stop: reply.stop, output_limit, count, masked_calls };
+        let reply = Reply { turn, stop: reply.stop, output_limit, count, masked_calls, fallback };
         let (settlement, entries) = (Some(settlement), vec![Entry::Reply(reply)]);
         self.record(Record { settlement, entries, ..Record::default() }).await?;
         (self.rejections, self.has_overflowed) = (0, false);

@@ -6,11 +6,13 @@
 //! and is never run again.
 
 use futures_util::future::join_all;
+use jiff::Timestamp;
 use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::message::ToolCall;
 use orch_agents::tool::{Group, Tool};
 use orch_git::pool::Touched;
 use orch_process::output::{COMMAND_LIMIT, SMALLEST_LIMIT, TEXT_LIMIT};
+use orch_protocol::link::ToolTime;
 use orch_protocol::transcript::{Answer, Effect, Entry, Results};
 use orch_tools::builtin::{Called, Verdict};
 
@@ -152,7 +154,9 @@ impl Session<'_> {
         let screened = group.iter().zip(&screenings);
         let admitted = screened.filter(|(_, screening)| screening.denial.is_none());
         let admitted: Vec<_> = admitted.map(|(step, _)| step).collect();
+        let started = Timestamp::now();
         let mut answers = self.perform(&admitted, allowance.share(&group[0]), progress).await?;
+        let ended = Timestamp::now();
 
         for (step, Screening { denial, remarks }) in group.iter().zip(screenings) {
             let call = &step.call;
@@ -176,6 +180,7 @@ impl Session<'_> {
                 bytes = answer.result.text.len(),
                 "tool call"
             );
+            self.journal.time(ToolTime { call_id: call.id.clone(), started, ended });
             allowance.spend(step, &answer);
             progress.answers.push(answer);
         }

@@ -4,7 +4,7 @@
 //! reminders, trims) waits for the next one.
 
 use orch_agents::failure::Failure;
-use orch_protocol::link::{Link, Receipt, Record, Settlement};
+use orch_protocol::link::{Link, Receipt, Record, Settlement, ToolTime};
 use orch_protocol::transcript::Entry;
 
 use super::state::State;
@@ -51,6 +51,11 @@ impl<'a> Journal<'a> {
     /// Queues warnings for the user, sent with the next write.
     pub(super) fn warn(&mut self, warnings: impl IntoIterator<Item = String>) {
         self.unsaved.warnings.extend(warnings);
+    }
+
+    /// Queues the time of a call, sent with the next write.
+    pub(super) fn time(&mut self, time: ToolTime) {
+        self.unsaved.tool_times.push(time);
     }
 
     pub(super) fn append(&mut self, entry: Entry) {

@@ -273,7 +273,8 @@ impl State {
         self.meter = self.meter.rewritten(self.view.reasoning_tokens());
     }
 
-    fn apply_reply(&mut self, Reply { turn, stop, output_limit, count, masked_calls }: Reply) {
+    fn apply_reply(&mut self, reply: Reply) {
+        let Reply { turn, stop, output_limit, count, masked_calls, fallback } = reply;
         self.last_turn += 1;
         self.batch = Batch { masked: masked_calls, ..Batch::default() };
         self.compacting.was_just_compacted = false;
@@ -313,7 +314,8 @@ impl State {
             let reasoning = count.map_or(output_limit.into(), |count| count.reasoning);
             self.view.push_turn(self.last_turn, turn, reasoning);
         }
-        self.meter.counted(count, self.view.reasoning_tokens());
+        // Another model counts other tokens.
+        self.meter.counted(count.filter(|_| fallback.is_none()), self.view.reasoning_tokens());
         if let Some(bad_reply) = bad_reply {
             self.ending = self.loop_guard.bad_reply(&bad_reply).err().map(Conclusion::from);
         }

@@ -35,13 +35,14 @@ impl Session<'_> {
         };
         let masked = |cause: &str| self.masker.mask(cause).into_owned();
         match self.client.ask(self.journal.link(), ask, self.cancel, self.cancel).await {
-            Ok(BilledReply { reply, settlement, output_limit }) => {
+            Ok(BilledReply { reply, settlement, output_limit, fallback }) => {
                 let mut turn = reply.turn;
                 let unmasked_calls = turn.calls.clone();
                 let masked_calls = mask_turn(&mut turn, self.masker);
                 self.unmasked_calls = if masked_calls.is_empty() { vec![] } else { unmasked_calls };
                 let count = Count::of(request_size(&prepared), settlement.charge);
-                let reply = Reply { turn, stop: reply.stop, output_limit, count, masked_calls };
+                let reply =
+                    Reply { turn, stop: reply.stop, output_limit, count, masked_calls, fallback };
                 self.journal.append_paid(Entry::Reply(reply), Some(settlement));
             }
             Err(CallError::Overflow(cause)) => {

@@ -125,8 +125,11 @@ fn reads_of(history: &[Entry]) -> Option<Vec<(&ToolCall, bool)>> {
     let mut calls: &[ToolCall] = &[];
     for entry in history {
         match entry {
-            Entry::Reply(reply) if reply.masked_calls.is_empty() => calls = &reply.turn.calls,
-            // Masked calls cannot be repeated. Feedback or a budget warning affects the result.
+            Entry::Reply(reply) if reply.masked_calls.is_empty() && reply.fallback.is_none() => {
+                calls = &reply.turn.calls
+            }
+            // Masked calls cannot be repeated. A fallback, feedback or a budget warning affects
+            // the result.
             Entry::Reply(_)
             | Entry::AttemptFailed { .. }
             | Entry::Reminder { topic: Topic::BudgetLow, .. } => return None,

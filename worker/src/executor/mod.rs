@@ -20,6 +20,8 @@ mod runner;
 mod setup;
 mod timeout;
 
+use orch_agents::checkout::{self, UntrustedCheckout};
+use orch_providers::Machine;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
@@ -44,7 +46,7 @@ use self::runner::Runner;
 use crate::merge;
 
 /// The folders and key variables of the machine that a worker runs on.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct WorkerConfig {
     /// Holds each session's stored outputs, which must outlast a crash.
     pub sessions_dir: PathBuf,
@@ -53,8 +55,9 @@ pub struct WorkerConfig {
     /// What commands may not read.
     pub hidden: Vec<PathBuf>,
     pub key_variables: Vec<String>,
-    /// Where hooks and MCP servers run: a checkout that no task can write to.
+    /// Where hooks, MCP servers and key commands run: a checkout that no task can write to.
     pub project_dir: PathBuf,
+    pub untrusted_checkout: Option<UntrustedCheckout>,
 }
 
 pub struct Worker {
@@ -77,12 +80,21 @@ impl Worker {
     /// Of `variables`, the values of keys and of names that suggest a secret are masked everywhere,
     /// unless they already occur in the commit `base`.
     pub async fn new(
-        config: WorkerConfig,
+        mut config: WorkerConfig,
         pool: Pool,
-        client: MeteredClient,
         variables: Vec<(String, String)>,
         base: &CommitId,
     ) -> Result<Self, orch_git::Error> {
+        // Some credentials are files that a variable names.
+        let keys = variables.iter().filter(|(name, _)| config.key_variables.contains(name));
+        let files = keys.filter_map(|(_, value)| std::fs::canonicalize(value.trim()).ok());
+        config.hidden.extend(files.filter(|path| path.is_file()));
+        let WorkerConfig { project_dir, untrusted_checkout, .. } = &config;
+        let for_commands =
+            checkout::variables(untrusted_checkout.as_ref(), project_dir, variables.clone());
+        let machine = Machine::new(|name| std::env::var(name).ok());
+        let client =
+            MeteredClient::new(machine.with_commands_in(project_dir.clone(), for_commands));
         let masker = Masker::of_environment(&variables, &config.key_variables);
         let candidates = masker.exemptible().into_iter().map(str::to_owned).collect();
         let masker = masker.except(pool.find_texts(base, candidates).await?);

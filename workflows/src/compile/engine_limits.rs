@@ -54,7 +54,7 @@ pub(super) fn check(
                 let errors = checker.settings(engine, &session).into_iter();
                 errors
                     .chain(checker.sandbox(engine))
-                    .chain(model.and_then(|model| checker.model(engine, model)))
+                    .chain(model.and_then(|model| checker.models(engine, model)))
                     .for_each(|error| report.push(error));
             }
         }
@@ -127,6 +127,20 @@ impl Checker<'_> {
             (problem, "raise --max-tier, or use `claude-code` or orch's own agent")
         };
         Some(self.error(engine, &problem).hint(hint))
+    }
+
+    fn models(&self, engine: &Engine, model: &Model) -> Option<Diagnostic> {
+        let other_api = model.with_fallbacks().find(|it| it.provider.api != model.provider.api);
+        let error = |other: &Model| {
+            let problem = format!(
+                "cannot fall back from `{}` to `{}`, which has another API",
+                model.id, other.id
+            );
+            self.error(engine, &problem).hint("list only models of one API under `fallback`")
+        };
+        other_api
+            .map(error)
+            .or_else(|| model.with_fallbacks().find_map(|it| self.model(engine, it)))
     }
 
     fn model(

@@ -14,6 +14,7 @@ mod graph;
 mod inputs;
 mod kinds;
 mod model_choice;
+mod model_entries;
 mod output;
 mod providers;
 mod routes;

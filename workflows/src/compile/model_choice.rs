@@ -221,7 +221,10 @@ impl Models {
         };
         let model = report.keep(self.registry.resolve(&id).map_err(|error| error.at(&span)))?;
         if is_used {
-            self.check(&model, span.as_ref(), is_capped, report);
+            let is_other = |other: &&Model| other.id != id;
+            for model in [&model].into_iter().chain(model.with_fallbacks().filter(is_other)) {
+                self.check(model, span.as_ref(), is_capped, report);
+            }
         }
         Some(Setting::Fixed(model))
     }
@@ -243,9 +246,9 @@ impl Models {
             report.push(self.when_running(error.at(span)));
         }
         let Model { id, .. } = model;
-        if self.in_use.insert(id.clone(), model.clone()).is_none()
-            && self.registry.guesses_window(model)
-            && !self.registry.may_ask_for_window(model)
+        let is_new = !self.in_use.contains_key(id);
+        self.in_use.entry(id.clone()).or_insert_with(|| model.clone());
+        if is_new && self.registry.guesses_window(model) && !self.registry.may_ask_for_window(model)
         {
             let message = format!(
                 "the context window of `{id}` is not known, so {DEFAULT_WINDOW} tokens are assumed"

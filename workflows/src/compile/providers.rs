@@ -1,21 +1,18 @@
 //! Merges `providers` and `models` field by field: built-in, then user config, then workflow.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use orch_agents::catalog::Listing;
-use orch_agents::model::ModelId;
-use orch_agents::money::{Rate, Ticks};
-use orch_agents::price::Price;
-use orch_agents::provider::{Api, BUILT_IN, Provider};
+use orch_agents::cloud::{self, Cloud};
+use orch_agents::provider::{Api, BUILT_IN, Provider, variable};
 
 use super::settings::variable_name;
-use super::{Host, Purpose, folder_of, script};
+use super::{Host, Purpose, folder_of, model_entries, script};
 use crate::diagnostic::{Diagnostics, Read};
 use crate::keys;
-use crate::models::{Registry, UNLISTED, over};
+use crate::models::Registry;
 use crate::reader::Fields;
 use crate::yaml::{Content, Entry, Node};
 
@@ -25,63 +22,77 @@ pub(super) fn read(
     host: &mut Host<'_>,
     report: &mut Diagnostics,
 ) -> Registry {
-    let built_in = BUILT_IN.iter().filter_map(|known| Provider::built_in(known.name, host.env));
+    let built_in = BUILT_IN.iter().map(|known| known.name).chain(Cloud::NAMES.iter().copied());
+    let built_in = built_in.filter_map(|name| Provider::built_in(name, host.env));
     let mut providers: IndexMap<_, _> = built_in.map(|it| (it.name.clone(), it)).collect();
+    let (mut cloud_apis, mut declared) = (BTreeMap::new(), BTreeSet::new());
     let layers = || user.map(|user| (user, true)).into_iter().chain([(top, false)]);
     for (layer, is_user) in layers() {
         for entry in layer.named("providers", report) {
             let folder = if is_user { folder_of(entry.key.path()) } else { Path::new("") };
-            let provider =
+            let (provider, api) =
                 provider(entry, providers.get(&*entry.name).cloned(), folder, host, report);
+            cloud_apis.extend(api.map(|api| (provider.name.clone(), api)));
+            declared.insert(provider.name.clone());
             providers.insert(provider.name.clone(), provider);
         }
     }
-    let is_unset = |variable: &str| {
+    let is_keyless = |provider: &&Provider| {
         host.purpose != Purpose::Dispatch
-            && (host.env)(variable).is_none_or(|key| key.trim().is_empty())
+            && provider.api_key_command.is_none()
+            && provider.identity_on(host.env).is_none()
+            && provider.api_key_env.as_ref().is_some_and(|name| variable(host.env, name).is_none())
     };
-    let keyless = providers.values().filter(|it| it.api_key_env.as_deref().is_some_and(is_unset));
+    let keyless = providers.values().filter(is_keyless);
+    let is_federated =
+        |it: &&Provider| host.purpose == Purpose::Dispatch || it.identity_on(host.env).is_some();
+    let federated = providers.values().filter(is_federated);
     let mut registry = Registry {
+        federated: federated.map(|provider| provider.name.clone()).collect(),
         keyless: keyless.map(|provider| provider.name.clone()).collect(),
         providers: providers
             .into_iter()
             .map(|(name, provider)| (name, Arc::new(provider)))
             .collect(),
         listings: BTreeMap::new(),
+        routing: BTreeMap::new(),
+        cloud_apis,
+        declared,
         requires_keys: host.purpose != Purpose::Check,
     };
     for (layer, is_user) in layers() {
-        for Entry { name, key, value } in layer.named("models", report) {
-            let listing = listing(value, report);
-            let id = name.parse::<ModelId>().map_err(|error| key.error(error.to_string()));
-            let Some(id) = report.keep(id) else { continue };
-            // The user config may price a provider that only some workflows define.
-            if !is_user {
-                report.keep(registry.provider(&id).map_err(|error| error.at(key)));
-            }
-            let lower = registry.listings.remove(&id).unwrap_or(UNLISTED);
-            registry.listings.insert(id, over(listing, lower));
+        for entry in layer.named("models", report) {
+            model_entries::read(entry, is_user, &mut registry, report);
         }
     }
     registry
 }
 
+/// The provider, and the `api` that the entry states.
 fn provider(
     entry: &Entry,
     lower: Option<Provider>,
     folder: &Path,
     host: &mut Host<'_>,
     report: &mut Diagnostics,
-) -> Provider {
+) -> (Provider, Option<Api>) {
     let Entry { name, key, value } = entry;
     let blank = |api| Provider::custom(&**name, api, "");
     if name.is_empty() || name.contains('/') {
         report.push(key.error("a provider's name cannot be empty or contain `/`"));
     }
     let Some(fields) = Fields::of(value, &keys::PROVIDER, report) else {
-        return lower.unwrap_or_else(|| blank(Api::OpenaiChat));
+        return (lower.unwrap_or_else(|| blank(Api::OpenaiChat)), None);
     };
     let api = fields.read("api", report, |node| node.choice("api", keys::APIS));
+    let in_cloud =
+        fields.read("cloud", report, |node| node.choice::<String>("cloud", Cloud::NAMES));
+    // An entry that is whole by itself describes a server of its own, whatever its name.
+    let is_whole = api.is_some() && fields.get("base_url").is_some();
+    let lower = match in_cloud {
+        Some(cloud) => Cloud::provider(name, &cloud, host.env),
+        None => lower.filter(|lower| lower.cloud.is_none() || !is_whole),
+    };
     let mut require = |field: &str, hint: &str| {
         if fields.get(field).is_none() {
             report.push(key.error(format!("the provider `{name}` has no `{field}`")).hint(hint));
@@ -103,7 +114,9 @@ fn provider(
         }
     };
     let (misplaced, rule): (&[_], _) = match provider.api {
-        Api::Script => (&["base_url", "api_key_env", "headers"], "does not apply"),
+        Api::Script => {
+            (&["base_url", "api_key_env", "api_key_command", "cloud", "headers"], "does not apply")
+        }
         _ => (&["file"], "applies only"),
     };
     for Entry { name, key, .. } in misplaced.iter().filter_map(|name| fields.entry(name)) {
@@ -115,19 +128,74 @@ fn provider(
         provider.script = script::read(&text, report);
     }
     connection(fields, &mut provider, report);
-    provider
+    credentials(fields, &mut provider, report);
+    place_in_cloud(fields, provider.cloud.as_mut(), report);
+    (provider, api)
+}
+
+fn credentials(fields: Fields<'_>, provider: &mut Provider, report: &mut Diagnostics) {
+    let key_variable = fields.read("api_key_env", report, |node| match node.content {
+        Content::Null => Ok(None),
+        _ => variable_name(node.word()?, &node.span).map(Some),
+    });
+    if let Some(variable) = &key_variable {
+        // If a variable that the user has named is not set, that is a mistake. In a cloud, `null`
+        // leaves the identity as the only source.
+        provider.identity.take_if(|_| variable.is_some() || provider.cloud.is_none());
+        (provider.api_key_env, provider.api_key_command) = (variable.clone(), None);
+    }
+    let command = fields.read("api_key_command", report, |node| match node.word()? {
+        "" => Err(node.expected("a command")),
+        _ if key_variable.is_some_and(|it| it.is_some()) => Err(node
+            .span
+            .error("this provider also has `api_key_env`")
+            .hint("remove one of the two")),
+        command if command.contains("${{") => Err(node
+            .span
+            .error("`api_key_command` is not a template")
+            .hint("use a variable of the environment, as in `$NAME`")),
+        command => Ok(command.to_owned()),
+    });
+    provider.api_key_command = command.or(provider.api_key_command.take());
+}
+
+fn place_in_cloud(fields: Fields<'_>, cloud: Option<&mut Cloud>, report: &mut Diagnostics) {
+    let mut settings = match cloud {
+        Some(Cloud::Bedrock { region }) => vec![("region", region)],
+        Some(Cloud::Vertex { project, region }) => vec![("project", project), ("region", region)],
+        Some(Cloud::Azure { resource, data_zone }) => {
+            vec![("resource", resource), ("data_zone", data_zone)]
+        }
+        None => Vec::new(),
+    };
+    let names = [
+        ("region", "`bedrock` and `vertex`"),
+        ("project", "`vertex`"),
+        ("resource", "`azure`"),
+        ("data_zone", "`azure`"),
+    ];
+    for (name, owners) in names {
+        let Some(Entry { key, value, .. }) = fields.entry(name) else { continue };
+        let read = match value.word() {
+            _ if name == "data_zone" => value.choice("data zone", keys::DATA_ZONES),
+            Ok(text) if !cloud::is_name(text) => {
+                Err(value.expected("a name of letters, digits and `-`"))
+            }
+            text => text.map(Into::into),
+        };
+        match settings.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, setting)) => **setting = report.keep(read).or(setting.take()),
+            None => {
+                let error = key.error(format!("`{name}` applies only to {owners}"));
+                report.push(error.hint("remove it, or add `cloud` with that name"));
+            }
+        }
+    }
 }
 
 fn connection(fields: Fields<'_>, provider: &mut Provider, report: &mut Diagnostics) {
     if let Some(url) = fields.read("base_url", report, base_url) {
         provider.set_base_url(url);
-    }
-    let key_variable = fields.read("api_key_env", report, |node| match node.content {
-        Content::Null => Ok(None),
-        _ => variable_name(node.word()?, &node.span).map(Some),
-    });
-    if let Some(variable) = key_variable {
-        provider.api_key_env = variable;
     }
     for entry in fields.named("headers", report) {
         provider.headers.extend(report.keep(header(entry)));
@@ -178,33 +246,4 @@ pub(super) fn header(Entry { name, key, value }: &Entry) -> Read<(String, String
         text if text.contains(char::is_control) => Err(value.expected("one line of text")),
         text => Ok((name.to_ascii_lowercase(), text.into())),
     }
-}
-
-fn listing(node: &Node, report: &mut Diagnostics) -> Listing {
-    let Some(fields) = Fields::of(node, &keys::MODEL, report) else { return UNLISTED };
-    let context_window = fields.read("context_window", report, Node::count);
-    let max_output_tokens =
-        fields.read("max_output_tokens", report, |node| match node.count()? {
-            tokens if context_window.is_some_and(|window| tokens >= window) => Err(node
-                .span
-                .error("a reply of this length would leave no room for the prompt")
-                .hint("make it less than `context_window`")),
-            tokens => Ok(tokens),
-        });
-    let price = fields.get("price").map(|node| price(node, report).unwrap_or_else(Price::free));
-    Listing { context_window, max_output_tokens, price }
-}
-
-fn price(node: &Node, report: &mut Diagnostics) -> Option<Price> {
-    let fields = Fields::of(node, &keys::PRICE, report)?;
-    for name in ["input", "output"].into_iter().filter(|name| fields.get(name).is_none()) {
-        let error = node.span.error(format!("this price has no `{name}`"));
-        report.push(error.hint("give `input` and `output`, in US dollars for a million tokens"));
-    }
-    let rate = |node: &Node| {
-        Ticks::from_usd(node.word()?).map(Rate).map_err(|error| node.span.error(error.to_string()))
-    };
-    let [input, output, cache_read, cache_write] = ["input", "output", "cache_read", "cache_write"]
-        .map(|name| fields.read(name, report, rate));
-    Some(Price::flat(input?, output?, cache_read, cache_write))
 }

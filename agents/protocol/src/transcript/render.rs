@@ -153,7 +153,8 @@ impl Page {
             Stop::Refused => " (refused)",
             Stop::Discard => " (withdrawn by the provider; no call was run)",
         };
-        self.section(&format!("turn {turn}{remark}"), &reply.turn.text);
+        let model = reply.fallback.as_ref().map(|id| format!(", by {id}")).unwrap_or_default();
+        self.section(&format!("turn {turn}{model}{remark}"), &reply.turn.text);
         for call in &reply.turn.calls {
             self.body(&format!("> {} {} [{}]", call.name, call.arguments, call.id));
         }

@@ -1,5 +1,6 @@
 //! The record of one turn: a reply, and the results of its calls.
 
+use orch_agents::model::ModelId;
 use std::fmt;
 
 use orch_agents::failure::{Failure, FailureKind};
@@ -23,6 +24,9 @@ pub struct Reply {
     /// The calls whose arguments held a secret, and so were recorded masked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub masked_calls: Vec<usize>,
+    /// The model that answered, if it is not the session's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<ModelId>,
 }
 
 /// A request's size as it is sent.

@@ -21,8 +21,16 @@ fn limit_fields(dialect: Dialect) -> &'static [&'static [&'static str]] {
     const OLD: &str = "max_tokens";
     const NEW: &str = "max_completion_tokens";
     match dialect {
-        Dialect::Openai | Dialect::Azure | Dialect::Xai | Dialect::Openrouter => &[&[NEW]],
-        Dialect::Anthropic | Dialect::Gemini | Dialect::Deepseek | Dialect::Ollama => &[&[OLD]],
+        Dialect::Openai
+        | Dialect::Azure
+        | Dialect::Bedrock
+        | Dialect::Xai
+        | Dialect::Openrouter => &[&[NEW]],
+        Dialect::Anthropic
+        | Dialect::Gemini
+        | Dialect::Vertex
+        | Dialect::Deepseek
+        | Dialect::Ollama => &[&[OLD]],
         // A server may ignore a name that it does not know, so send both until it rejects one.
         Dialect::Compatible | Dialect::Script => &[&[OLD, NEW], &[OLD], &[NEW]],
     }

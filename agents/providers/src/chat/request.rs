@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::NATIVE;
 use crate::history::{Answer, Turn, is_blank};
 use crate::json::{into_objects, take, text};
-use crate::wire::{Outgoing, data_url};
+use crate::wire::{Outgoing, data_url, pin_price};
 
 /// Google's placeholder for a signature that was lost, or for a turn of another model.
 const NO_SIGNATURE: &str = "skip_thought_signature_validator";
@@ -26,6 +26,8 @@ pub(super) fn encode(outgoing: &Outgoing<'_>) -> Value {
         outgoing.add_openai_options(&mut body);
     } else if outgoing.dialect() == Dialect::Openrouter {
         outgoing.add_openrouter_options(&mut body);
+    } else {
+        pin_price(outgoing.model, &mut body);
     }
     if !outgoing.request.tools.is_empty() {
         let tools = outgoing.request.tools.iter();
@@ -116,7 +118,10 @@ fn assistant(answer: &Answer<'_>, dialect: Dialect) -> Value {
         wire["type"] = json!("function");
         wire["function"] = json!({"name": call.name, "arguments": call.arguments});
         // Gemini signs only the first of parallel calls.
-        if dialect == Dialect::Gemini && index == 0 && wire["extra_content"].is_null() {
+        if matches!(dialect, Dialect::Gemini | Dialect::Vertex)
+            && index == 0
+            && wire["extra_content"].is_null()
+        {
             wire["extra_content"] = json!({"google": {"thought_signature": NO_SIGNATURE}});
         }
         wire

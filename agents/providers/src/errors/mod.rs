@@ -11,8 +11,8 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use self::phrases::{
-    BAD_KEY, BAD_SAMPLE, BUDGET_SPENT, DAILY_QUOTA, NO_CREDIT, NO_IMAGES, NO_MODEL, OVERFLOW,
-    SAFETY, STALE_REASONING, STATUS_OF, TOO_LONG, WRONG_REGION,
+    BAD_KEY, BAD_SAMPLE, BUDGET_SPENT, DAILY_QUOTA, NO_CREDIT, NO_IMAGES, NO_MODEL, NOT_ENABLED,
+    OVERFLOW, SAFETY, STALE_REASONING, STATUS_OF, TOO_LONG, WRONG_REGION,
 };
 use super::Fault;
 use crate::json::text;
@@ -35,7 +35,8 @@ pub(super) struct ApiError {
 pub(super) struct ErrorContext<'a> {
     /// What happened, with the provider's message.
     pub cause: String,
-    pub key_variable: Option<&'a str>,
+    /// What was sent, in words, and its variable if it came from one.
+    pub credentials: Option<(String, Option<&'a str>)>,
     pub model: &'a str,
 }
 
@@ -51,6 +52,20 @@ impl ApiError {
         let envelope = parsed.get(0).unwrap_or(&parsed);
         let error = Self::within(envelope).unwrap_or_else(|| Self::read(envelope));
         if error.message.is_empty() { Self { message: body.into(), ..error } } else { error }
+    }
+
+    /// AWS names the error in a header.
+    pub(super) fn named_by(mut self, headers: &HeaderMap) -> Self {
+        if let Some(name) = header(headers, "x-amzn-errortype").and_then(|it| it.split(':').next())
+        {
+            self.labels = format!("{name} {}", self.labels);
+        }
+        self
+    }
+
+    /// Whether a new credential might be accepted. AWS says so with a 403.
+    pub(super) fn rejects_credential(&self, status: u16) -> bool {
+        status == 401 || status == 403 && self.mentions(BAD_KEY)
     }
 
     /// The error in an event, if it has one.
@@ -72,15 +87,22 @@ impl ApiError {
         };
         let delay = |detail: &Value| seconds(text(&detail["retryDelay"]).strip_suffix('s')?, 1.0);
         let mut listed = details.as_array().into_iter().flatten();
+        let reason = listed.clone().find_map(|detail| detail.get("reason"));
         let quota = listed.find_map(|detail| detail.pointer("/violations/0/quotaId"));
         Self {
-            message: joined(&[&error["message"], &error["detail"], &metadata["raw"]]),
+            message: joined(&[
+                &error["message"],
+                &error["Message"],
+                &error["detail"],
+                &metadata["raw"],
+            ]),
             labels: joined(&[
                 &error["type"],
                 &error["code"],
                 &details["error_code"],
                 &metadata["error_type"],
                 quota.unwrap_or(&Value::Null),
+                reason.unwrap_or(&Value::Null),
             ]),
             status: error["code"].as_u64().and_then(|code| u16::try_from(code).ok()),
             retry_after: details.as_array().and_then(|details| details.iter().find_map(delay)),
@@ -113,7 +135,7 @@ impl ApiError {
         if let Some(fault) = self.fault_by_words(status, &context) {
             return fault;
         }
-        let is_passing = matches!(status, 408 | 409 | 429 | 500..);
+        let is_passing = matches!(status, 408 | 409 | 424 | 429 | 500..);
         let message = context.cause.clone();
         match (should_retry.unwrap_or(is_passing), status) {
             (true, 429) => Fault::RateLimited { retry_after, message },
@@ -148,7 +170,9 @@ impl ApiError {
     /// What a request with an error status may have cost.
     pub(super) fn charge(&self, status: u16) -> Charge {
         // A gateway that gave up waiting does not know whether its upstream finished and billed.
-        let may_be_billed = matches!(status, 502 | 504 | 524) || self.mentions(BAD_SAMPLE);
+        let may_be_billed = matches!(status, 424 | 502 | 504 | 524)
+            || self.mentions(BAD_SAMPLE)
+            || self.mentions(&["modeltimeout"]);
         if may_be_billed { Charge::unknown() } else { Charge::Free }
     }
 
@@ -162,6 +186,13 @@ impl ApiError {
             context.no_credit()
         } else if status == 429 && self.mentions(DAILY_QUOTA) {
             context.refuse("The quota for today is used up; raise it, or wait until it is reset")
+        } else if status == 400 && self.mentions(&["servicequotaexceeded"]) {
+            Fault::RateLimited { retry_after: None, message }
+        } else if status == 403 && self.mentions(NOT_ENABLED) && !self.mentions(BAD_KEY) {
+            context.refuse(&format!(
+                "Have `{}` enabled in this region, and allowed for this role",
+                context.model
+            ))
         } else if self.mentions(BAD_SAMPLE) {
             Fault::Broken { message }
         } else if status == 413
@@ -189,21 +220,26 @@ impl ErrorContext<'_> {
     }
 
     fn bad_key(&self) -> Fault {
-        self.refuse(&match self.key_variable {
-            Some(variable) => format!("Put a valid key in {variable}"),
+        self.refuse(&match &self.credentials {
+            Some((_, Some(variable))) => format!("Put a valid key in {variable}"),
+            Some((sent, None)) => {
+                format!("It did not help to renew {sent}; check the account and its rights")
+            }
             None => "No key was sent; name its variable in the provider's `api_key_env`".into(),
         })
     }
 
     fn no_credit(&self) -> Fault {
-        let account = self.key_variable.map(|variable| format!(" behind {variable}"));
-        let account = account.unwrap_or_default();
+        let behind = |(sent, variable): &(String, Option<&str>)| {
+            format!(" behind {}", variable.unwrap_or(sent))
+        };
+        let account = self.credentials.as_ref().map(behind).unwrap_or_default();
         self.refuse(&format!("Add credit to the account{account}, or raise its spending limit"))
     }
 
     fn forbidden(&self) -> Fault {
-        let check = match self.key_variable {
-            Some(variable) => format!("check that the key in {variable} may use `{}`", self.model),
+        let check = match &self.credentials {
+            Some((sent, _)) => format!("check that {sent} may use `{}`", self.model),
             None => "name a key's variable in the provider's `api_key_env`".into(),
         };
         let cause = self.cause.trim_end_matches('.');
@@ -211,7 +247,10 @@ impl ErrorContext<'_> {
     }
 
     fn no_model(&self) -> Fault {
-        let key = self.key_variable.map(|variable| format!(", and that {variable} may use it"));
+        let key = self
+            .credentials
+            .as_ref()
+            .map(|(sent, variable)| format!(", and that {} may use it", variable.unwrap_or(sent)));
         self.refuse(&format!(
             "Check the provider's `base_url` and `api`, the model's name `{}`{}",
             self.model,

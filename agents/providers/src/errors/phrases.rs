@@ -19,6 +19,7 @@ pub(super) const NO_CREDIT: &[&str] = &[
     "insufficient_balance",
     "insufficient funds",
     "out of credits",
+    "billing_disabled",
 ];
 /// A limit that the operator of a gateway such as LiteLLM has set.
 pub(super) const BUDGET_SPENT: &[&str] = &[
@@ -28,9 +29,9 @@ pub(super) const BUDGET_SPENT: &[&str] = &[
     "exceeded budget",
     "crossed budget",
 ];
-/// In the id of a Gemini quota, and in the text of OpenRouter's.
-pub(super) const DAILY_QUOTA: &[&str] = &["perday", "-per-day"];
-/// Gemini and xAI answer a bad key with 400.
+/// In the id of a Gemini quota, and in the texts of OpenRouter and Bedrock.
+pub(super) const DAILY_QUOTA: &[&str] = &["perday", "-per-day", "too many tokens per day"];
+/// Gemini and xAI answer a bad key with 400, and AWS with 403.
 pub(super) const BAD_KEY: &[&str] = &[
     "authentication_error",
     "invalid_api_key",
@@ -38,13 +39,24 @@ pub(super) const BAD_KEY: &[&str] = &[
     "api key expired",
     "valid api key",
     "incorrect api key",
+    "expiredtoken",
+    "token has expired",
+    "unrecognizedclient",
+    "invalidsignature",
+    "security token included in the request",
 ];
+/// In a cloud, a model or its API has to be turned on, and allowed for a role.
+pub(super) const NOT_ENABLED: &[&str] =
+    &["accessdeniedexception", "service_disabled", "iam_permission_denied"];
 pub(super) const NO_MODEL: &[&str] = &[
     "model_not_found",
     "model not found",
     "model not exist",
     "not a valid model",
     "invalid model",
+    "model identifier is invalid",
+    "on-demand throughput isn",
+    "deploymentnotfound",
 ];
 pub(super) const OVERFLOW: &[&str] = &[
     "prompt is too long",

@@ -65,13 +65,15 @@ impl PromptMeter {
         let measure = |known: u64, bytes: u64| TokenEstimate {
             estimate: known.saturating_add(bytes / BYTES_PER_TOKEN),
             bound: known.saturating_add(bytes + REQUEST_FRAMING),
+            hidden: 0,
         };
         let (whole, grown) = (measure(self.reasoning, all), last.map(|it| measure(it.tokens, new)));
         let mut tokens = grown.filter(|grown| grown.bound < whole.bound).unwrap_or(whole);
         if blocks(&request.body).any(|block| OPAQUE.contains(&text(&block["type"]))) {
             let listed = catalog::lookup(&model.provider, model.id.name());
             let window = listed.and_then(|it| it.context_window).max(Some(model.context_window));
-            tokens.bound = tokens.bound.max(window.unwrap_or_default().into());
+            tokens.hidden = window.unwrap_or_default().into();
+            tokens.bound = tokens.bound.max(tokens.hidden);
         }
         Measured { tokens, model: request.model().into(), parts }
     }

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 
 pub use self::meter::{Measured, PromptMeter};
 pub use self::replies::Refusal;
+use self::replies::is_reasoning;
 use crate::json::{elements, take, text};
 use crate::wire::pin_price;
 
@@ -31,7 +32,7 @@ const PASSED_HEADERS: &[&str] = &[
     "thread-id", "x-app", "x-claude-code-", "x-client-request-id", "x-codex-", "x-openai-internal-",
 ];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Forwarded {
     api: Api,
     /// An object with a `model`.
@@ -154,6 +155,24 @@ impl Forwarded {
     /// The length of each image's data or address.
     pub(crate) fn images(&self) -> Vec<usize> {
         images_in(&self.body).collect()
+    }
+
+    /// The same request for another model of its API, which could not read this one's reasoning.
+    pub(crate) fn for_model(&self, model: &Model) -> Self {
+        let mut other = self.clone();
+        other.body["model"] = model.id.name().into();
+        let drop_reasoning = |list: Option<&mut Value>| {
+            list.and_then(Value::as_array_mut)
+                .into_iter()
+                .for_each(|it| it.retain(|block| !is_reasoning(block)));
+        };
+        drop_reasoning(other.body.get_mut("input"));
+        let messages = other.body.get_mut("messages").and_then(Value::as_array_mut);
+        messages
+            .into_iter()
+            .flatten()
+            .for_each(|message| drop_reasoning(message.get_mut("content")));
+        other
     }
 
     pub(crate) fn adjust(mut self, model: &Model) -> Adjusted {

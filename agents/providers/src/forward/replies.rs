@@ -94,7 +94,7 @@ impl RawReply {
     }
 }
 
-fn is_reasoning(block: &Value) -> bool {
+pub(super) fn is_reasoning(block: &Value) -> bool {
     matches!(text(&block["type"]), "thinking" | "redacted_thinking" | "reasoning")
 }
 

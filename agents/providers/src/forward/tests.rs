@@ -14,6 +14,8 @@ fn model(api: Api, base_url: &str) -> Model {
         context_window: 100_000,
         max_output_tokens: 8_000,
         price: None,
+        service_tier: Default::default(),
+        fallback: Vec::new(),
     }
 }
 

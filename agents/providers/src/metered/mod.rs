@@ -4,25 +4,26 @@
 //! caller, in the same record as the reply itself. The coordinator throttles across sessions, from
 //! the provider health that this client reports for each try.
 
+mod routes;
 mod warmup;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use orch_agents::failure::{Failure, FailureKind};
-use orch_agents::model::{Model, ModelId};
+use orch_agents::model::{Fallback, Model, ModelId};
 use orch_agents::provider::{Api, Provider};
-use orch_agents::usage::{Charge, CostBound};
+use orch_agents::usage::Charge;
 use orch_protocol::link::{Link, ProviderHealth, Record, Reserve, Settlement};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use self::routes::Candidate;
 use self::warmup::Warmups;
 use crate::forward::Forwarded;
 use crate::tokens::TokenEstimate;
-use crate::{Client, Exchange, Fault, Prepared, Reply, Request, SetupError};
+use crate::{Client, Exchange, Fault, Machine, Prepared, Reply, Request, SetupError};
 
 /// How often one request may fail, not counting rate limits and outages.
 const MAX_FAULTS: u32 = 5;
@@ -41,12 +42,10 @@ const SMALLEST_CACHED_BYTES: u64 = 2_048;
 #[derive(Clone)]
 pub struct MeteredClient(Arc<Shared>);
 
-type Env = dyn Fn(&str) -> Option<String> + Send + Sync;
-
 struct Shared {
-    env: Box<Env>,
-    /// By provider name.
-    clients: Mutex<HashMap<String, Client>>,
+    machine: Machine,
+    /// A cloud is several providers with one name.
+    clients: Mutex<Vec<(Arc<Provider>, Client)>>,
     warmups: Warmups,
 }
 
@@ -67,6 +66,8 @@ pub struct BilledReply {
     pub settlement: Settlement,
     /// As granted.
     pub output_limit: u32,
+    /// The model that answered, if it is not the one that was asked for.
+    pub fallback: Option<ModelId>,
 }
 
 /// Why there is no reply. Every try has been settled.
@@ -101,15 +102,15 @@ impl From<Failure> for CallError {
 }
 
 impl MeteredClient {
-    /// `env` looks up environment variables: keys, proxies and certificates.
-    pub fn new(env: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
+    pub fn new(machine: Machine) -> Self {
         let (clients, warmups) = Default::default();
-        Self(Arc::new(Shared { env: Box::new(env), clients, warmups }))
+        Self(Arc::new(Shared { machine, clients, warmups }))
     }
 
     /// Finds what would keep `provider` from being called, without calling it.
-    pub fn check(&self, provider: &Arc<Provider>) -> Result<(), SetupError> {
-        self.client(provider).map(drop)
+    pub async fn check(&self, provider: &Arc<Provider>) -> Result<(), SetupError> {
+        let signed_in = self.client(provider)?.sign_in().await;
+        signed_in.map_err(|problem| SetupError { provider: provider.name.clone(), problem })
     }
 
     /// The context window that the server reports for `model`, if any.
@@ -119,11 +120,12 @@ impl MeteredClient {
 
     fn client(&self, provider: &Arc<Provider>) -> Result<Client, SetupError> {
         let mut clients = self.0.clients.lock();
-        if let Some(client) = clients.get(&provider.name) {
+        let is_it = |known: &Arc<_>| Arc::ptr_eq(known, provider) || known == provider;
+        if let Some((_, client)) = clients.iter().find(|(known, _)| is_it(known)) {
             return Ok(client.clone());
         }
-        let client = Client::new(Arc::clone(provider), &self.0.env)?;
-        clients.insert(provider.name.clone(), client.clone());
+        let client = Client::new(Arc::clone(provider), &self.0.machine)?;
+        clients.push((Arc::clone(provider), client.clone()));
         Ok(client)
     }
 
@@ -132,7 +134,11 @@ impl MeteredClient {
     }
 
     pub fn prepare(&self, model: &Model, request: Request<'_>) -> Result<Prepared, Failure> {
-        Ok(self.client_for(model)?.prepare(model, request))
+        let mut prepared = self.client_for(model)?.prepare(model, request);
+        for Fallback { model, .. } in &model.fallback {
+            prepared.fallback.push(self.prepare(model, request)?);
+        }
+        Ok(prepared)
     }
 
     pub fn prepare_forwarded(
@@ -141,10 +147,23 @@ impl MeteredClient {
         request: Forwarded,
         session_id: &str,
     ) -> Result<Prepared, Failure> {
-        self.client_for(model)?.prepare_forwarded(model, request, session_id).ok_or_else(|| {
-            let message = format!("{} is scripted, and cannot answer an engine", model.id);
-            Failure::new(FailureKind::Provider, message)
-        })
+        let for_fallback = |Fallback { model: other, .. }: &Fallback| {
+            let request =
+                if other.id == model.id { request.clone() } else { request.for_model(other) };
+            self.prepare_forwarded(other, request, session_id)
+        };
+        let usable =
+            model.fallback.iter().take_while(|it| it.model.provider.api == model.provider.api);
+        let fallback = usable.map(for_fallback).collect::<Result<_, _>>()?;
+        let mut prepared = self
+            .client_for(model)?
+            .prepare_forwarded(model, request, session_id)
+            .ok_or_else(|| {
+                let message = format!("{} is scripted, and cannot answer an engine", model.id);
+                Failure::new(FailureKind::Provider, message)
+            })?;
+        prepared.fallback = fallback;
+        Ok(prepared)
     }
 
     /// Retries until there is a reply or a reason to stop. `cancel` aborts a request in flight.
@@ -156,7 +175,6 @@ impl MeteredClient {
         cancel: &CancellationToken,
         give_up: &CancellationToken,
     ) -> Result<BilledReply, CallError> {
-        let client = self.client_for(ask.model)?;
         let mut warmup = match ask.prefix.filter(|_| ask.can_be_cached()) {
             Some(prefix) => {
                 let turn = self.0.warmups.take_turn(&ask.model.id, prefix);
@@ -164,41 +182,62 @@ impl MeteredClient {
             }
             None => None,
         };
-        let (mut pauses, mut faults) = (BACKOFF.build(), 0);
+        let (mut pauses, mut candidates) = (BACKOFF.build(), ask.candidates());
+        let clients = candidates.iter().map(|candidate| self.client_for(candidate.model));
+        let clients = clients.collect::<Result<Vec<_>, _>>()?;
         while !give_up.is_cancelled() {
-            let grant = link.reserve(ask.reserve(), give_up).await?;
-            let output_limit = grant.output_limit.min(ask.output_limit);
+            let routes = candidates.iter().map(|candidate| candidate.route.clone()).collect();
+            let reserve = Reserve { routes, input_estimate: ask.prompt_tokens.estimate };
+            let grant = link.reserve(reserve, give_up).await?;
+            let (client, Candidate { model, prepared, output_limit, route, faults }) =
+                (&clients[grant.route], &mut candidates[grant.route]);
+            let (model, output_limit) = (&model.id, grant.output_limit.min(*output_limit));
             let clock = Instant::now();
             let Exchange { charge, result } = if give_up.is_cancelled() {
                 Exchange { charge: Charge::Free, result: Err(Fault::Cancelled) }
             } else {
                 let warmup = warmup.take();
                 let release = move || drop(warmup);
-                client.send(ask.prepared, output_limit, release, cancel.cancelled()).await
+                client.send(prepared, output_limit, release, cancel.cancelled()).await
             };
             tracing::info!(
-                model = %ask.model.id,
+                %model,
                 request = grant.request.0,
                 ms = clock.elapsed().as_millis(),
                 outcome = result.as_ref().map_or_else(name_of, |_| "answered"),
                 ?charge,
                 "model request"
             );
+            // A model whose replies all stall or break is down too.
+            let result = result.map_err(|fault| match fault {
+                Fault::Broken { message } if route.patience.is_some() => {
+                    Fault::Unavailable { retry_after: None, message }
+                }
+                fault => fault,
+            });
             let health = result.as_ref().err().map_or(ProviderHealth::Answered, health_after);
             let settlement = Settlement { request: grant.request, charge, health };
             let fault = match result {
-                Ok(reply) => return Ok(BilledReply { reply, settlement, output_limit }),
+                Ok(reply) => {
+                    let fallback = (*model != ask.model.id).then(|| model.clone());
+                    return Ok(BilledReply { reply, settlement, output_limit, fallback });
+                }
                 Err(fault) => fault,
             };
             let record = Record { settlement: Some(settlement), ..Record::default() };
             let receipt = link.record(record).await?;
-            let model = &ask.model.id;
             let failed = |kind, message: String| Err(Failure::new(kind, message).into());
             match &fault {
                 Fault::Cancelled => break,
                 Fault::RateLimited { .. } => {}
-                Fault::Unavailable { .. } => faults += u32::from(!receipt.provider_is_down),
-                Fault::Broken { .. } => faults += 1,
+                // The coordinator sets the pace of the probes, and chooses the route.
+                Fault::Unavailable { .. }
+                    if receipt.provider_is_down && route.patience.is_some() =>
+                {
+                    continue;
+                }
+                Fault::Unavailable { .. } => *faults += u32::from(!receipt.provider_is_down),
+                Fault::Broken { .. } => *faults += 1,
                 Fault::Overflow { message } => return Err(CallError::Overflow(message.clone())),
                 Fault::StaleReasoning { message } => {
                     return Err(CallError::StaleReasoning(message.clone()));
@@ -215,14 +254,14 @@ impl MeteredClient {
                     return failed(FailureKind::ProviderRefused, message.clone());
                 }
             }
-            if faults == MAX_FAULTS {
+            if *faults == MAX_FAULTS {
                 let message = format!(
                     "a request to {model} failed {MAX_FAULTS} times, last with: {fault}; \
-                     `orch resume --retry-failed` tries the task again"
+                     `orch retry` tries the task again"
                 );
                 return failed(FailureKind::Provider, message);
             }
-            tracing::debug!(%model, faults, "retrying a request");
+            tracing::debug!(%model, faults = *faults, "retrying a request");
             give_up
                 .run_until_cancelled(tokio::time::sleep(pauses.next().unwrap_or_default()))
                 .await;
@@ -232,18 +271,6 @@ impl MeteredClient {
 }
 
 impl ModelCall<'_> {
-    fn reserve(&self) -> Reserve {
-        // Where the limit does not bound the bill, a lower one would save nothing.
-        let reserved = self.model.reserved_output();
-        let bound = CostBound {
-            input_bound: self.prompt_tokens.bound,
-            output_limit: reserved.unwrap_or(self.output_limit),
-            output_floor: reserved.unwrap_or(self.output_floor.min(self.output_limit)),
-            ceiling: self.prepared.ceiling(self.prompt_tokens.bound),
-        };
-        Reserve { model: self.model.id.clone(), bound, input_estimate: self.prompt_tokens.estimate }
-    }
-
     fn can_be_cached(&self) -> bool {
         self.model.provider.api != Api::Script && self.prepared.bytes() >= SMALLEST_CACHED_BYTES
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::NATIVE;
 use crate::history::{Answer, Turn, is_blank};
 use crate::json::into_objects;
-use crate::wire::{Outgoing, data_url};
+use crate::wire::{Outgoing, data_url, pin_price};
 
 pub(super) fn encode(outgoing: &Outgoing<'_>) -> Value {
     let mut body = json!({"model": outgoing.model.id.name(), "stream": true, "store": false});
@@ -21,7 +21,7 @@ pub(super) fn encode(outgoing: &Outgoing<'_>) -> Value {
         Dialect::Openai | Dialect::Azure => outgoing.add_openai_options(&mut body),
         Dialect::Openrouter => outgoing.add_openrouter_options(&mut body),
         Dialect::Xai => body["prompt_cache_key"] = json!(outgoing.cache_key()),
-        _ => {}
+        _ => pin_price(outgoing.model, &mut body),
     }
     if !outgoing.request.tools.is_empty() {
         // Strict mode, the default, would make every optional argument required.

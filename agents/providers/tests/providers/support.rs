@@ -1,5 +1,7 @@
 //! A server that plays back fixed responses, and a client pointed at it.
 
+use orch_providers::Machine;
+use std::collections::HashMap;
 use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -216,12 +218,16 @@ pub(crate) fn model(provider: Provider, name: &str) -> Model {
         context_window: 100_000,
         max_output_tokens: 8000,
         price: Some(Price::flat(rate(10), rate(100), Some(rate(1)), Some(rate(20)))),
+        service_tier: Default::default(),
+        fallback: Vec::new(),
     }
 }
 
 pub(crate) fn client(model: &Model, env: &[(&str, &str)]) -> Result<Client, String> {
-    let env = |name: &str| env.iter().find(|(key, _)| *key == name).map(|(_, v)| v.to_string());
-    Client::new(Arc::clone(&model.provider), &env).map_err(|error| error.to_string())
+    let variables: HashMap<String, String> =
+        env.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
+    let machine = Machine::new(move |name| variables.get(name).cloned());
+    Client::new(Arc::clone(&model.provider), &machine).map_err(|error| error.to_string())
 }
 
 pub(crate) fn request(messages: &[Message]) -> Request<'_> {

@@ -25,7 +25,7 @@ pub(crate) fn first_guess(model: &Model, prompt_bytes: u64) -> Amount {
         output: GUESSED_OUTPUT_TOKENS,
         ..Tokens::default()
     };
-    let usd = model.price.as_ref().map(|price| price.estimate(&tokens));
+    let usd = model.estimate(&tokens);
     Amount { usd: usd.unwrap_or_default(), tokens: tokens.total() }
 }
 

@@ -2,13 +2,13 @@
 //!
 //! A request takes both at once or neither, so one that waits holds nothing that another could use.
 
-use std::collections::HashSet;
 use std::time::Instant;
 
 use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::usage::Cap;
-use orch_protocol::link::{Caller, Grant, Phase, Reserve};
+use orch_protocol::link::{Caller, Grant, Phase, Reserve, Route};
 
+use super::routes::Backlog;
 use super::{InFlight, Requests};
 use crate::budget::{Amount, Decision, Scope};
 use crate::effect::{Answer, CallId, Effect};
@@ -16,7 +16,7 @@ use crate::event::RunEvent;
 use crate::journal::Journal;
 use crate::scheduler::ItemKey;
 use crate::state::{Change, Request};
-use crate::throttle::{Blocked, Throttle};
+use crate::throttle::Throttle;
 use crate::usage::Reservation;
 
 /// What keeps the remaining requests waiting.
@@ -24,9 +24,7 @@ use crate::usage::Reservation;
 pub(crate) struct Congestion {
     /// A running task waits for the run's budget, so later tasks must not take it.
     pub(crate) is_short_of_money: bool,
-    /// When a throttled request can next be granted.
-    pub(crate) eases_at: Option<Instant>,
-    full_providers: HashSet<String>,
+    pub(crate) backlog: Backlog,
 }
 
 impl Requests {
@@ -41,7 +39,7 @@ impl Requests {
     pub(crate) fn serve(&mut self, journal: &mut Journal, now: Instant) -> Congestion {
         let mut congestion = Congestion::default();
         let mut order: Vec<_> = self.waiting.keys().copied().collect();
-        let throttles = || self.providers.values().map(|provider| &provider.throttle);
+        let throttles = || self.routes.throttles();
         if throttles().any(Throttle::is_down) {
             order.sort_by_key(|(caller, _)| throttles().any(|it| it.suspects(*caller)));
         }
@@ -64,16 +62,20 @@ impl Requests {
         journal: &mut Journal,
         now: Instant,
         caller: Caller,
-        Reserve { model, bound, input_estimate }: &Reserve,
+        Reserve { routes, input_estimate }: &Reserve,
         congestion: &mut Congestion,
     ) -> Result<Option<Grant>, Failure> {
-        let unknown = || Failure::new(FailureKind::Provider, format!("{model} is not in this run"));
+        let unknown =
+            || Failure::new(FailureKind::Provider, "the request's model is not in this run");
         let client = self.clients.get(&caller).ok_or_else(unknown)?;
         if let Some(cause) = client.stopped.as_ref().or(self.halt.as_ref()) {
             return Err(cause.clone());
         }
         let key = client.key;
-        if congestion.full_providers.contains(model.provider()) {
+        let index = self.routes.choose(routes, now, &mut congestion.backlog);
+        let route @ Route { model, bound, .. } = routes.get(index).ok_or_else(unknown)?;
+        let bounds_output = *self.bounds_output.get(model).ok_or_else(unknown)?;
+        if congestion.backlog.holds_up(route) {
             return Ok(None);
         }
         let least = Amount::worst_case(bound, bound.output_floor);
@@ -100,25 +102,18 @@ impl Requests {
                 return Err(refusal);
             }
         };
-        let provider = self.providers.get_mut(model.provider()).ok_or_else(unknown)?;
-        let permit = match provider.throttle.acquire(caller, *input_estimate, now) {
-            Ok(permit) => permit,
-            Err(blocked) => {
-                congestion.full_providers.insert(model.provider().to_owned());
-                if let Blocked::Until(time) = blocked {
-                    congestion.eases_at = Some(congestion.eases_at.map_or(time, |it| it.min(time)));
-                }
-                return Ok(None);
-            }
-        };
+        let permit =
+            self.routes.acquire(route, (caller, *input_estimate), now, &mut congestion.backlog);
+        let Some(permit) = permit else { return Ok(None) };
+        self.routes.announce(journal, &routes[..index], route);
         let request = journal.state().next_request();
         let held = Amount::worst_case(bound, output_limit);
-        let is_bound = self.bounds_output.get(model) == Some(&true) && bound.ceiling.is_some();
+        let is_bound = bounds_output && bound.ceiling.is_some();
         let reservation = Reservation { model: model.clone(), held, is_bound };
         journal.push(Change::Reserved(request, Request { item, session, reservation }));
         self.budget.hold(request, key, held);
         self.in_flight.insert(request, InFlight { caller, permit, least });
-        Ok(Some(Grant { request, output_limit }))
+        Ok(Some(Grant { request, route: index, output_limit }))
     }
 
     fn report_wait(&mut self, journal: &mut Journal, caller: Caller, is_waiting: bool) {

@@ -3,9 +3,10 @@
 //! Nothing more is granted once a write has failed or a provider has refused permanently.
 
 mod grant;
+mod routes;
 mod settle;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Instant;
 
 use orch_agents::failure::Failure;
@@ -14,17 +15,17 @@ use orch_agents::provider::Api;
 use orch_agents::usage::Charge;
 use orch_protocol::link::{Caller, RequestId, Reserve};
 
+use self::routes::{RoutePermit, Routes};
 use crate::budget::{Admission, Amount, Budget};
 use crate::effect::{Answer, CallId, Effect, Written};
 use crate::journal::Journal;
 use crate::scheduler::ItemKey;
 use crate::state::RunState;
-use crate::throttle::{Permit, Throttle};
 
 pub(crate) struct Requests {
     pub(crate) budget: Budget,
     pub(crate) admission: Admission,
-    providers: BTreeMap<String, ProviderState>,
+    routes: Routes,
     /// For each model in use, whether a reservation bounds its bill.
     bounds_output: HashMap<ModelId, bool>,
     /// The models whose requests reserve a whole context window of output.
@@ -36,13 +37,6 @@ pub(crate) struct Requests {
     in_flight: BTreeMap<RequestId, InFlight>,
     halt: Option<Failure>,
     has_overrun: bool,
-    rng: fastrand::Rng,
-}
-
-struct ProviderState {
-    throttle: Throttle,
-    /// The callers that got a 403 since its last successful reply, and the latest 403's message.
-    forbidden: (BTreeSet<Caller>, String),
 }
 
 /// A running item.
@@ -59,7 +53,7 @@ struct Client {
 
 struct InFlight {
     caller: Caller,
-    permit: Permit,
+    permit: RoutePermit,
     /// Its worst-case cost at its lowest useful output limit.
     least: Amount,
 }
@@ -72,7 +66,7 @@ impl Requests {
                 state.usage.totals.taken,
             ),
             admission: Admission::default(),
-            providers: BTreeMap::new(),
+            routes: Routes::new(rng),
             bounds_output: HashMap::new(),
             reserves_window: HashSet::new(),
             clients: HashMap::new(),
@@ -81,23 +75,20 @@ impl Requests {
             in_flight: BTreeMap::new(),
             halt: None,
             has_overrun: false,
-            rng,
         }
     }
 
-    /// Allows requests to `model`, and warns if the cap cannot be guaranteed for it.
+    /// Allows requests to `model` and its fallbacks, and warns if the cap cannot be guaranteed for it.
     pub(crate) fn add_model(&mut self, journal: &mut Journal, now: Instant, model: &Model) {
-        let Model { id, provider, .. } = model;
+        let Model { id, provider, fallback, .. } = model;
+        fallback.iter().for_each(|fallback| self.add_model(journal, now, &fallback.model));
         if self.bounds_output.contains_key(id) {
             return;
         }
         let bounds_output = model.bounds_output();
         self.bounds_output.insert(id.clone(), bounds_output);
         self.reserves_window.extend(model.reserved_output().map(|_| id.clone()));
-        self.providers.entry(provider.name.clone()).or_insert_with(|| ProviderState {
-            throttle: Throttle::new(provider, now, self.rng.fork()),
-            forbidden: Default::default(),
-        });
+        self.routes.add_provider(provider, now);
         journal.update_info(|info| {
             info.is_soft |= !bounds_output;
             info.is_scripted |= provider.api == Api::Script;
@@ -157,8 +148,7 @@ impl Requests {
 
     /// The message of a provider that has given `items` items a 403 since its last reply.
     pub(crate) fn repeated_refusal(&self, items: usize) -> Option<&str> {
-        let mut refusals = self.providers.values().map(|provider| &provider.forbidden);
-        refusals.find(|(callers, _)| callers.len() >= items).map(|(_, cause)| cause.as_str())
+        self.routes.repeated_refusal(items)
     }
 
     /// The effects that waited for a write. If it failed, the answers among them become refusals.

@@ -7,14 +7,13 @@ use orch_agents::usage::Charge;
 use orch_protocol::link::{Caller, ProviderHealth, Receipt, Record, RequestId, Settlement};
 use orch_protocol::merge;
 
-use super::{Client, InFlight, ProviderState, Requests};
+use super::{Client, InFlight, Requests};
 use crate::budget::Amount;
 use crate::effect::{Answer, CallId, Effect};
 use crate::event::RunEvent;
 use crate::journal::Journal;
 use crate::scheduler::ItemKey;
 use crate::state::Change;
-use crate::throttle::{Permit, Transition};
 use crate::usage::Reservation;
 
 impl Requests {
@@ -23,7 +22,7 @@ impl Requests {
         journal: &mut Journal,
         now: Instant,
         (call, caller): (CallId, Caller),
-        Record { settlement, entries, warnings, phase }: Record,
+        Record { settlement, entries, warnings, phase, .. }: Record,
     ) {
         warnings.into_iter().for_each(|warning| journal.warn(warning));
         let receipt = settlement.and_then(|settlement| self.settle(journal, now, settlement));
@@ -88,9 +87,19 @@ impl Requests {
                  by that much; check the model's price, and that the server keeps to output limits"
             ));
         }
-        let provider = model.provider();
+        let output = match charge {
+            Charge::Free => 0,
+            Charge::Reported { tokens, .. } | Charge::Unreported { seen: tokens, .. } => {
+                tokens.output
+            }
+        };
+        let paced =
+            self.routes.release(journal, now, (caller, permit), (&settlement.health, output));
+        if let Err(cause) = &paced {
+            self.halt.get_or_insert(Failure::new(FailureKind::ProviderRefused, cause));
+        }
         Some(Receipt {
-            provider_is_down: self.pace(journal, now, provider, (caller, permit), settlement)?,
+            provider_is_down: paced.unwrap_or(true),
             budget_is_low: self.budget.is_low(key, least, taken),
             child_endings: 0,
         })
@@ -104,44 +113,5 @@ impl Requests {
             let lead = journal.state().items.get(item).and_then(|it| it.parent.clone());
             journal.update_session(lead.as_deref().unwrap_or(item), |it| it.exempt += taken);
         }
-    }
-
-    /// Returns the permit to the throttle, with the result. Returns whether the provider is down.
-    fn pace(
-        &mut self,
-        journal: &mut Journal,
-        now: Instant,
-        name: &str,
-        (caller, permit): (Caller, Permit),
-        Settlement { charge, health, .. }: Settlement,
-    ) -> Option<bool> {
-        let ProviderState { throttle, forbidden: (refused, words) } =
-            self.providers.get_mut(name)?;
-        match &health {
-            ProviderHealth::Answered => refused.clear(),
-            ProviderHealth::Forbidden { cause } => {
-                refused.insert(caller);
-                words.clone_from(cause);
-            }
-            _ => {}
-        }
-        let output = match charge {
-            Charge::Free => 0,
-            Charge::Reported { tokens, .. } | Charge::Unreported { seen: tokens, .. } => {
-                tokens.output
-            }
-        };
-        let provider = name.to_owned();
-        match throttle.release(permit, &health, output, now) {
-            Some(Transition::Paused { cause }) => {
-                journal.emit(RunEvent::ProviderPaused { provider, cause });
-            }
-            Some(Transition::Resumed) => journal.emit(RunEvent::ProviderResumed { provider }),
-            Some(Transition::GaveUp { cause }) => {
-                self.halt.get_or_insert(Failure::new(FailureKind::ProviderRefused, cause));
-            }
-            None => {}
-        }
-        Some(throttle.is_down())
     }
 }

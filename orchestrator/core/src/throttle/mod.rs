@@ -1,23 +1,19 @@
-//! Paces the requests of all sessions to one provider.
+//! Paces the requests of all sessions to one provider, or to one of its models.
 //!
-//! It keeps to the stated limits, learns the unstated ones from 429s, and in an outage lets a
-//! single probe through at growing intervals while everyone else waits.
+//! It learns unstated limits from 429s, and in an outage lets a single probe through at growing
+//! intervals while everyone else waits.
+
+mod limits;
 
 use std::collections::HashSet;
-use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use governor::clock::{Clock, FakeRelativeClock};
-use governor::middleware::NoOpMiddleware;
-use governor::nanos::Nanos;
-use governor::state::{InMemoryState, NotKeyed};
-use governor::{Quota, RateLimiter};
+use orch_agents::price::ServiceTier;
 use orch_agents::provider::Provider;
 use orch_protocol::link::{Caller, ProviderHealth};
 
-/// A rate limiter whose clock is advanced by hand, since the core has no clock.
-type Limiter = RateLimiter<NotKeyed, InMemoryState, FakeRelativeClock, NoOpMiddleware<Nanos>>;
+pub(crate) use self::limits::RateLimits;
 
 /// Faults in a row, with no answer between them, that count as an outage.
 const OUTAGE_FAULTS: u32 = 3;
@@ -29,6 +25,8 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 /// A provider that has never answered is more likely misconfigured than down.
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(60);
+/// A probe may cost money and delay its task, so they are rarer while a fallback does the work.
+const LONGEST_PAUSE_WITH_FALLBACK: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Blocked {
@@ -42,6 +40,8 @@ pub(crate) struct Permit {
     caller: Caller,
     /// A failure of a request sent before the last pause does not slow the rate again.
     epoch: u32,
+    /// How long failures may last before its request takes another route, if it has one.
+    patience: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,6 +62,7 @@ struct FaultStreak {
     since: Instant,
     pauses: ExponentialBackoff,
     faults: u32,
+    cause: String,
     /// The callers that failed. Their requests may be the cause, so others probe first.
     suspects: HashSet<Caller>,
 }
@@ -87,17 +88,9 @@ impl Window {
 
 pub(crate) struct Throttle {
     name: String,
+    service_tier: ServiceTier,
     outage_timeout: Duration,
-    clock: FakeRelativeClock,
-    /// The time that `clock` shows.
-    now: Instant,
     rng: fastrand::Rng,
-    requests: Option<Limiter>,
-    tokens: Option<(Limiter, NonZeroU32)>,
-    /// Taken from `requests` for a request that `tokens` then held back.
-    has_spare_request: bool,
-    /// Output tokens are known only afterwards, so they are counted against the next request.
-    token_debt: u64,
     window: Window,
     in_flight: usize,
     epoch: u32,
@@ -107,26 +100,13 @@ pub(crate) struct Throttle {
 }
 
 impl Throttle {
-    pub(crate) fn new(provider: &Provider, now: Instant, rng: fastrand::Rng) -> Self {
-        let clock = FakeRelativeClock::default();
-        let limiter = |quota| RateLimiter::direct_with_clock(quota, clock.clone());
-        // Providers enforce per-minute limits each second, so the burst is one second's share.
-        let requests = provider.requests_per_minute.map(|limit| {
-            let burst = NonZeroU32::new(limit.get() / 60).unwrap_or(NonZeroU32::MIN);
-            limiter(Quota::per_minute(limit).allow_burst(burst))
-        });
-        let tokens = provider.tokens_per_minute;
+    pub(crate) fn new(provider: &Provider, service_tier: ServiceTier, rng: fastrand::Rng) -> Self {
         let most = provider.max_concurrent.map_or(usize::MAX, |most| most.get() as usize);
         Self {
             name: provider.name.clone(),
+            service_tier,
             outage_timeout: provider.outage_timeout,
-            requests,
-            tokens: tokens.map(|limit| (limiter(Quota::per_minute(limit)), limit)),
-            clock,
-            now,
             rng,
-            has_spare_request: false,
-            token_debt: 0,
             window: Window { size: most, threshold: 0, most, answers: 0 },
             in_flight: 0,
             epoch: 0,
@@ -134,6 +114,13 @@ impl Throttle {
             streak: None,
             has_answered: false,
         }
+    }
+
+    /// When it will have failed for `patience`, and why. That is at once if a pause ends later.
+    pub(crate) fn failing(&self, patience: Duration) -> Option<(Instant, &str)> {
+        let FaultStreak { since, cause, .. } = self.streak.as_ref()?;
+        let end = since.checked_add(patience)?;
+        Some((if self.paused_until >= Some(end) { *since } else { end }, cause))
     }
 
     pub(crate) fn is_down(&self) -> bool {
@@ -144,51 +131,30 @@ impl Throttle {
         self.is_down() && self.streak.as_ref().is_some_and(|it| it.suspects.contains(&caller))
     }
 
-    pub(crate) fn acquire(
-        &mut self,
-        caller: Caller,
-        input_tokens: u64,
-        now: Instant,
-    ) -> Result<Permit, Blocked> {
+    /// Whether a request may be sent now.
+    pub(crate) fn check(&self, now: Instant) -> Result<(), Blocked> {
         if let Some(until) = self.paused_until.filter(|until| *until > now) {
             return Err(Blocked::Until(until));
         }
         if self.in_flight >= if self.is_down() { 1 } else { self.window.size } {
             return Err(Blocked::UntilOneSettles);
         }
-        self.clock.advance(now - std::mem::replace(&mut self.now, now));
-        self.take_quota(input_tokens).map_err(|wait| Blocked::Until(now + wait))?;
-        self.in_flight += 1;
-        Ok(Permit { caller, epoch: self.epoch })
+        Ok(())
     }
 
-    fn take_quota(&mut self, input_tokens: u64) -> Result<(), Duration> {
-        if let Some(limiter) = self.requests.as_ref().filter(|_| !self.has_spare_request) {
-            limiter.check().map_err(|until| until.wait_time_from(limiter.clock().now()))?;
-            self.has_spare_request = true;
-        }
-        if let Some((limiter, limit)) = &self.tokens {
-            // A request larger than the per-minute limit is sent once the bucket is full.
-            let wanted = input_tokens.saturating_add(self.token_debt);
-            let taken = u32::try_from(wanted).unwrap_or(u32::MAX).min(limit.get());
-            if let Some(Ok(Err(until))) = NonZeroU32::new(taken).map(|n| limiter.check_n(n)) {
-                return Err(until.wait_time_from(limiter.clock().now()));
-            }
-            self.token_debt = wanted - u64::from(taken);
-        }
-        self.has_spare_request = false;
-        Ok(())
+    /// For a request that has passed [`Self::check`].
+    pub(crate) fn acquire(&mut self, caller: Caller, patience: Option<Duration>) -> Permit {
+        self.in_flight += 1;
+        Permit { caller, epoch: self.epoch, patience }
     }
 
     pub(crate) fn release(
         &mut self,
         permit: Permit,
         health: &ProviderHealth,
-        output_tokens: u64,
         now: Instant,
     ) -> Option<Transition> {
         self.in_flight -= 1;
-        self.token_debt = self.token_debt.saturating_add(output_tokens);
         let was_down = self.is_down();
         match health {
             ProviderHealth::Abandoned | ProviderHealth::Forbidden { .. } => None,
@@ -209,7 +175,7 @@ impl Throttle {
                 self.pause(&permit, *retry_after, cause, now)
             }
             ProviderHealth::Unavailable { cause, retry_after } => {
-                let streak = self.streak(now);
+                let streak = self.streak(now, cause);
                 streak.faults += 1;
                 streak.suspects.insert(permit.caller);
                 if !self.is_down() && retry_after.is_none() {
@@ -226,13 +192,16 @@ impl Throttle {
         }
     }
 
-    fn streak(&mut self, now: Instant) -> &mut FaultStreak {
-        self.streak.get_or_insert_with(|| FaultStreak {
+    fn streak(&mut self, now: Instant, cause: &str) -> &mut FaultStreak {
+        let streak = self.streak.get_or_insert_with(|| FaultStreak {
             since: now,
             pauses: BACKOFF.with_jitter_seed(self.rng.u64(..)).build(),
             faults: 0,
+            cause: String::new(),
             suspects: HashSet::new(),
-        })
+        });
+        cause.clone_into(&mut streak.cause);
+        streak
     }
 
     fn pause(
@@ -248,10 +217,16 @@ impl Throttle {
             true => self.outage_timeout,
             false => self.outage_timeout.min(FIRST_CONTACT_TIMEOUT),
         };
-        let streak = self.streak(now);
+        let streak = self.streak(now, cause);
         let backoff = is_current.then(|| streak.pauses.next()).flatten().unwrap_or_default();
         let (waited, faults) = (now - streak.since, streak.faults);
         let asked = retry_after.unwrap_or_default();
+        if let Some(patience) = permit.patience {
+            let rare = (waited.saturating_sub(patience) / 4).min(LONGEST_PAUSE_WITH_FALLBACK);
+            let wait = if asked.is_zero() { backoff } else { asked }.max(rare);
+            self.paused_until = self.paused_until.max(now.checked_add(wait));
+            return None;
+        }
         let what = if waited >= timeout {
             format!("has been unavailable for {} s", waited.as_secs())
         } else if asked > self.outage_timeout {
@@ -263,6 +238,9 @@ impl Throttle {
             return None;
         };
         let advice = match faults {
+            0 if self.service_tier == ServiceTier::Flex => {
+                "Set the model's `step_up_after` to use the standard tier when flex has no capacity"
+            }
             0 => "Raise the account's rate limits, or lower `concurrency`",
             _ => "Check its `base_url` and its status",
         };

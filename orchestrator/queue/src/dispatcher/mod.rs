@@ -7,6 +7,7 @@ mod proxy;
 mod source;
 mod tickets;
 
+use orch_agents::checkout::UntrustedCheckout;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -50,6 +51,7 @@ pub struct Run {
     /// Where workers' stored outputs are copied, as in `WorkerConfig`.
     pub sessions_dir: PathBuf,
     pub key_variables: Vec<String>,
+    pub untrusted_checkout: Option<UntrustedCheckout>,
 }
 
 /// Runs tasks on remote workers, in place of a [`Worker`](orch_worker::executor::Worker).

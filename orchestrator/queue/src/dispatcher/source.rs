@@ -47,6 +47,7 @@ impl Source {
                 trusted: trusted.clone(),
                 packed: self.ship(contents).await?,
                 key_variables: key_variables.clone(),
+                untrusted_checkout: self.run.untrusted_checkout.clone(),
             })
         };
         self.origin.get_or_try_init(make).await

@@ -203,7 +203,9 @@ impl Delivery<'_> {
                 .await;
         }
         let has_mcp = assignment.work.session().is_some_and(|spec| !spec.mcp.is_empty());
-        if has_mcp || !assignment.hooks.is_empty() {
+        let has_key_command =
+            assignment.work.models().any(|it| it.provider.api_key_command.is_some());
+        if has_mcp || has_key_command || !assignment.hooks.is_empty() {
             replica.check_out().await?;
         }
         let stamps = Stamps::of(&replica.session_dir(&assignment.session_id)).await?;

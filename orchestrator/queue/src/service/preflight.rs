@@ -11,7 +11,7 @@ use crate::error::Doing;
 
 pub(super) async fn check(client: &MeteredClient, assignment: &Assignment) -> Result<(), Failure> {
     for model in assignment.work.models() {
-        let checked = client.check(&model.provider);
+        let checked = client.check(&model.provider).await;
         checked.map_err(|why| Failure::new(FailureKind::ProviderRefused, why))?;
     }
     assignment.work.engines().try_for_each(|engine| orch_engine::locate(engine).map(drop))?;

@@ -11,7 +11,6 @@ use orch_base::git::CommitId;
 use orch_core::remote::LEASE;
 use orch_git::Repository;
 use orch_git::pool::Pool;
-use orch_providers::metered::MeteredClient;
 use orch_worker::executor::{Worker, WorkerConfig};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, OwnedMutexGuard};
@@ -123,7 +122,8 @@ impl Replica {
         folder: PathBuf,
         origin: Origin,
     ) -> Result<Self> {
-        let Origin { replica_config, base, trusted, packed, mut key_variables } = origin;
+        let Origin { replica_config, base, trusted, packed, mut key_variables, untrusted_checkout } =
+            origin;
         key_variables.extend_from_slice(&service.machine.key_variables);
         let environment: Vec<_> = std::env::vars_os().collect();
         let text = |(name, value): (OsString, OsString)| {
@@ -140,13 +140,12 @@ impl Replica {
             hidden,
             key_variables,
             project_dir,
+            untrusted_checkout,
         };
-        // Its own client, since two runs may mean different servers by one provider's name.
-        let client = MeteredClient::new(|name| std::env::var(name).ok());
         Self::unbundle(&repository, &folder, bucket, packed).await?;
         let pool = Pool::within(repository.clone(), &service.machine.cache_dir, &folder);
         let replica = Self {
-            worker: Worker::new(worker_config, pool, client, variables.collect(), &base).await?,
+            worker: Worker::new(worker_config, pool, variables.collect(), &base).await?,
             repository,
             folder,
             trusted: trusted.clone(),
@@ -162,7 +161,7 @@ impl Replica {
         self.folder.join(SESSIONS).join(session_id)
     }
 
-    /// Puts the trusted commit's files where hooks and MCP servers run.
+    /// Puts the trusted commit's files where hooks, MCP servers and key commands run.
     pub(super) async fn check_out(&self) -> Result<()> {
         let check_out = || self.repository.check_out_replica(&self.trusted);
         Ok(self.checked_out.get_or_try_init(check_out).await.map(drop)?)

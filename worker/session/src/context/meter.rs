@@ -68,9 +68,14 @@ impl Meter {
                         added.div_ceil(BYTES_PER_TOKEN),
                     ]),
                     bound: total([last.prompt, new_most, last.output, added, GROWTH_FRAMING]),
+                    hidden: self.hidden,
                 }
             }
-            _ => TokenEstimate { estimate: total([self.tokens_in(bytes), likely]), bound: whole },
+            _ => TokenEstimate {
+                estimate: total([self.tokens_in(bytes), likely]),
+                bound: whole,
+                hidden: self.hidden,
+            },
         }
     }
 

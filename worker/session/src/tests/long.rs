@@ -1,3 +1,4 @@
+use orch_providers::Machine;
 use std::sync::Arc;
 
 use orch_agents::failure::FailureKind;
@@ -217,7 +218,7 @@ async fn a_compaction_is_replayed_through_the_ledger() {
     rig.run().await;
     let (entries, cancel) = (rig.entries(), CancellationToken::new());
     let (client, link, masker) =
-        (MeteredClient::new(|_| None), rig.link(cancel.clone()), Masker::new([]));
+        (MeteredClient::new(Machine::new(|_| None)), rig.link(cancel.clone()), Masker::new([]));
     let mut model = rig.spec.model.clone();
     (model.id, model.context_window) = ("test/tiny".parse().unwrap(), 8_000);
     let instructions = Some("In verse.");

@@ -1,6 +1,7 @@
 //! A session with a real repository and real tools, between a stand-in coordinator and a model
 //! server on loopback.
 
+use orch_providers::Machine;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -155,6 +156,8 @@ impl Rig {
             context_window: 200_000,
             max_output_tokens: 64_000,
             price: None,
+            service_tier: Default::default(),
+            fallback: Vec::new(),
         };
         let spec = SessionSpec {
             ladder: Vec::new(),
@@ -286,7 +289,7 @@ impl Rig {
             repository: &self.repository,
             start: &start,
             link: &self.link(cancel.clone()),
-            client: &MeteredClient::new(|_| None),
+            client: &MeteredClient::new(Machine::new(|_| None)),
             toolbox: &toolbox,
             worktree: &mut worktree,
             outputs: &outputs,
@@ -315,8 +318,9 @@ impl Books {
             Call::Recall(recall, answer) => answer.send(Ok(Ok(format!("{recall:?}")))).unwrap(),
             Call::Reserve(reserve, answer) => {
                 let request = RequestId(self.quotes.len() as u64);
-                self.quotes.push(reserve.bound);
-                let grant = Grant { request, output_limit: reserve.bound.output_limit };
+                self.quotes.push(reserve.routes[0].bound);
+                let grant =
+                    Grant { request, route: 0, output_limit: reserve.routes[0].bound.output_limit };
                 if answer.send(Ok(grant)).is_ok() {
                     self.open.insert(request);
                 }

@@ -168,6 +168,8 @@ fn resolver() -> SessionSpec {
         context_window: 200_000,
         max_output_tokens: 2_000,
         price: None,
+        service_tier: Default::default(),
+        fallback: Vec::new(),
     };
     SessionSpec {
         agent: Arc::new(agent),

@@ -1,7 +1,13 @@
-//! `orch doctor`: what this machine offers a run. It calls no provider and shows no key.
+//! `orch doctor`: what this machine offers a run. It shows no key.
 
+mod live;
+
+use clap::Args;
+use orch_agents::cloud::{Cloud, Identity};
+use orch_agents::model::ModelId;
+use orch_agents::provider::Provider;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -25,6 +31,19 @@ const LOW_DISK_BYTES: u64 = 1 << 30;
 const ACP_AGENTS: [&str; 3] = ["opencode", "gemini", "goose"];
 const VERSION_TIMEOUT: Duration = Duration::from_secs(20);
 
+#[derive(Debug, Args)]
+pub(super) struct DoctorArgs {
+    /// Also try each configured model, for under a cent each
+    #[arg(long)]
+    live: bool,
+    /// Try this workflow's models too
+    #[arg(requires = "live")]
+    workflow: Option<PathBuf>,
+    /// Try only this model, as provider/model
+    #[arg(long, requires = "live")]
+    model: Option<ModelId>,
+}
+
 #[derive(PartialEq)]
 enum Health {
     Fine,
@@ -34,8 +53,15 @@ enum Health {
     Broken,
 }
 
-pub(super) async fn doctor(place: &Place) -> Result<Exit, Error> {
+pub(super) async fn doctor(place: &Place, args: DoctorArgs) -> Result<Exit, Error> {
+    let system = format!(
+        "{} on {} {}",
+        env!("CARGO_PKG_VERSION"),
+        std::env::consts::OS,
+        std::env::consts::ARCH
+    );
     let mut checks = vec![
+        ("orch", (Health::Fine, system)),
         (
             "git",
             orch_git::version().await.map_or_else(
@@ -53,6 +79,16 @@ pub(super) async fn doctor(place: &Place) -> Result<Exit, Error> {
         ("disk (worktrees)", disk(&place.dirs.cache)),
     ];
     checks.extend(memory(place).await.map(|folder| ("memory", (Health::Fine, folder))));
+    let is_broken = print(checks)?;
+    Ok(match args.live && !live::try_models(place, args).await? {
+        _ if is_broken => Exit::Usage,
+        true => Exit::Failed,
+        false => Exit::Success,
+    })
+}
+
+/// Returns whether any is broken.
+fn print(checks: Vec<(&str, (Health, String))>) -> Result<bool, Error> {
     let is_broken = checks.iter().any(|(_, (health, _))| *health == Health::Broken);
     for (name, (health, text)) in checks {
         let mark = match health {
@@ -65,7 +101,7 @@ pub(super) async fn doctor(place: &Place) -> Result<Exit, Error> {
             text.replace('\n', &format!("\n{:24}", ""))
         ))?;
     }
-    Ok(if is_broken { Exit::Usage } else { Exit::Success })
+    Ok(is_broken)
 }
 
 async fn repository(place: &Place) -> (Health, String) {
@@ -89,12 +125,20 @@ async fn memory(place: &Place) -> Option<String> {
 
 fn keys() -> (Health, String) {
     let is_set = |name: &&str| project::variable(name).is_some_and(|key| !key.trim().is_empty());
-    let (set, unset): (Vec<_>, Vec<_>) =
+    let (mut set, unset): (Vec<_>, Vec<_>) =
         BUILT_IN.iter().filter_map(|it| it.key_variable).partition(is_set);
+    let clouds = Cloud::NAMES
+        .iter()
+        .filter_map(|name| Provider::built_in(name, &project::variable)?.api_key_env);
+    let others: Vec<_> = clouds.chain([Identity::ANTHROPIC_RULE_VARIABLE.into()]).collect();
+    set.extend(others.iter().map(String::as_str).filter(is_set));
     match set.is_empty() {
         true => (
             Health::Limited,
-            format!("none is set; a hosted model needs one of {}", unset.join(", ")),
+            format!(
+                "none is set; a hosted model needs one of {}, or a cloud's credentials",
+                unset.join(", ")
+            ),
         ),
         false => (Health::Fine, format!("set: {}", set.join(", "))),
     }
