@@ -126,5 +126,6 @@ fn a_commits_subject_follows_its_template() {
         .run(&migration("", "subject: 'refactor(${{ item.name }}): ${{ upstream.subject }}'"))
         .exits(0);
     let message = project.git(&["log", "-1", "--format=%B", "result"]);
-    assert_eq!(message, "refactor(a.txt): Use new\n\nWhy.\n\nOrch-Item: t[src/a.txt]");
+    let expected = "refactor(a.txt): Use new\n\nWhy.\n\nOrch-Item: t[src/a.txt]\nOrch-Change: ";
+    assert!(message.starts_with(expected), "{message}");
 }

@@ -161,3 +161,52 @@ fn a_retry_that_is_killed_is_finished_by_a_resume() {
     project.resume(&["--onto", "main"]).exits(0);
     assert_eq!((server.requests().len(), on_result(&project, 'a')), (5, "new\nsigned".into()));
 }
+
+#[test]
+fn a_note_for_a_named_item_reaches_its_agent_even_if_the_checks_now_pass() {
+    let project = with_files("ab");
+    let server = project.serve(migrating);
+    project.run(&migration("verify: 'false'", "")).exits(1);
+    project.workflow(&migration(IS_NEW, ""));
+    assert_eq!(
+        paid_for(&server, || drop(retry(&project, &["t[src/a.txt]", "--note", "PLUM"]).exits(0))),
+        "src/a.txt"
+    );
+    assert_mentions(&server.last_request().text(), &["PLUM"]);
+    assert_mentions(
+        &retry(&project, &["land", "--note", "PLUM"]).exits(2).stderr,
+        &["nobody would get"],
+    );
+}
+
+#[test]
+fn an_edit_to_one_limit_of_the_budget_leaves_the_other_as_a_flag_set_it() {
+    let project = with_files("a");
+    project.serve(migrating);
+    project.run(&(migration("", "") + "budget: {usd: 50}")).exits(0);
+    project.resume(&["--budget-usd", "2"]).exits(0);
+    project.workflow(&(migration("", "") + "budget: {usd: 50, tokens: 1000000}"));
+    assert_eq!(retry(&project, &[]).report(0).budget.limit_usd_ticks, Some(2 * USD));
+}
+
+#[test]
+fn work_that_is_started_over_stays_on_a_branch() {
+    let project = with_files("ab");
+    let server = project.serve(migrating);
+    let run = project.run(&migration(IS_NEW, "")).report(0).run_id;
+    retry(&project, &["t[src/a.txt]", "--budget-usd", &dollars(server.bill().ticks() + 1)])
+        .exits(3);
+    let branch =
+        project.git(&["branch", "--format=%(refname)", "--list", &format!("orch/{run}/*")]);
+    assert_eq!(project.git(&["show", &format!("{branch}:src/a.txt")]), "new");
+}
+
+#[test]
+fn a_dry_run_says_that_a_renamed_task_starts_over() {
+    let project = with_files("a");
+    project.serve(migrating);
+    project.run(&migration("", "")).exits(0);
+    project.workflow(&migration("", "").replace("  t:", "  u:").replace("merge: t", "merge: u"));
+    let said = project.orch(&["retry", "--dry-run"]).exits(0).stderr;
+    assert_mentions(&said, &["Dropping the work of `t`", "Doing all of `u`"]);
+}

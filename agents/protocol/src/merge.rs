@@ -22,6 +22,9 @@ pub struct Source {
     /// From the merge's `subject`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<String>,
+    /// Names what its agent made, on whatever base that is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change_id: Option<String>,
     /// Its commit before any revision, by which its conflicts are recognized.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<CommitId>,
@@ -32,7 +35,8 @@ pub struct Source {
 
 impl Source {
     pub fn new(id: String, start: CommitId, commit: CommitId) -> Self {
-        Self { id, start, commit, summary: None, subject: None, origin: None, needs: Vec::new() }
+        let (summary, subject, change_id, origin, needs) = Default::default();
+        Self { id, start, commit, summary, subject, change_id, origin, needs }
     }
 
     /// The commits of the sources that it may build on.
@@ -78,6 +82,8 @@ pub struct Flake {
 
 /// The trailer that names the item in each commit of a merge.
 pub const TRAILER: &str = "Orch-Item:";
+/// The trailer by which a newer base shows that it has taken in a change.
+pub const CHANGE_TRAILER: &str = "Orch-Change:";
 /// Opens the reason of an item that is rejected only because another is.
 pub const BUILDS_ON: &str = "it builds on";
 

@@ -1,5 +1,6 @@
 //! What a worker is told of a session that goes on after `orch retry` or `--onto`.
 
+use orch_agents::failure::Failure;
 use orch_base::git::CommitId;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,12 @@ pub struct Revision {
     pub result: Option<Conclusion>,
     /// Whether `result` had passed its checks.
     pub has_passed: bool,
+    /// Whether a base has taken in its change. A conflict is then a later edit, which stands.
+    #[serde(default)]
+    pub has_landed: bool,
+    /// Set if no agent may be set to work. It stands if the files conflict with the new start.
+    #[serde(default)]
+    pub last_failure: Option<Failure>,
     /// What a fresh conversation is told: at once, or if `result` fails its checks.
     pub redo: Option<String>,
 }

@@ -49,7 +49,9 @@ impl Queue {
     ) {
         while run.requests.halt().is_none() {
             let mut startable = run.scheduler.startable();
-            startable.retain(|key| !breakers.holds_back(run, *key));
+            startable.retain(|key| {
+                !baselines.holds_back(run, key.task) && !breakers.holds_back(run, *key)
+            });
             let judged = startable.iter().copied().find_map(|key| {
                 let verdict = judge(run, key, self.items.get(&key)?, is_short_of_money);
                 (verdict != Verdict::Wait).then_some((key, verdict))

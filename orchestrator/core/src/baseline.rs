@@ -1,5 +1,8 @@
 //! Runs each merge's `verify` on the starting commit while the first items are being paid for, so
 //! that a wrong command shows in minutes and not in the morning.
+//!
+//! After a move to a newer base the items wait for it, since on a base that is broken every finished
+//! item would fail its checks and be paid for again.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -27,6 +30,8 @@ struct Running {
     merge: usize,
     caller: Caller,
     is_cancelled: bool,
+    /// The fan-out that waits for it, if one does.
+    holds_back: Option<usize>,
 }
 
 impl Baselines {
@@ -76,7 +81,18 @@ impl Baselines {
         let caller = run.requests.connect(ItemKey { task: merge, index: 0 }, &id, &session_id);
         let job = Job { caller, assignment, continues: false, reads_cache: false };
         run.journal.schedule(Effect::Execute(Box::new(job)));
-        self.running.insert(id, Running { merge, caller, is_cancelled: false });
+        let was_failing = run.state().info.revision.failing_starts.contains(&run.task(merge).name);
+        let is_guard = has_just_moved(run) && !was_failing && !run.task(merge).allow_failure;
+        let holds_back = is_guard.then_some(source);
+        self.running.insert(id, Running { merge, caller, is_cancelled: false, holds_back });
+    }
+
+    /// After a move, it starts the checks that `task` has to wait for.
+    pub(crate) fn holds_back(&mut self, run: &mut Run, task: usize) -> bool {
+        if has_just_moved(run) && run.task(task).calls_models() {
+            self.before_paying_for(run, task);
+        }
+        self.running.values().any(|it| it.holds_back == Some(task))
     }
 
     pub(crate) fn has(&self, id: &str) -> bool {
@@ -104,11 +120,30 @@ impl Baselines {
         id: &str,
         Conclusion { failure, summary, .. }: Conclusion,
     ) {
-        let Some(Running { merge, caller, is_cancelled }) = self.running.remove(id) else { return };
+        let Some(Running { merge, caller, is_cancelled, holds_back }) = self.running.remove(id)
+        else {
+            return;
+        };
         run.requests.disconnect(&mut run.journal, run.now, caller);
         let name = run.task(merge).name.clone();
+        let (was_failing, is_failing) =
+            (run.state().info.revision.failing_starts.contains(&name), summary.is_some());
+        if !is_cancelled && failure.is_none() && holds_back.is_none() && was_failing != is_failing {
+            run.journal.update_info(|info| {
+                info.revision.failing_starts.retain(|it| *it != name);
+                info.revision.failing_starts.extend(is_failing.then(|| name.clone()));
+            });
+        }
         match (failure, summary) {
             _ if is_cancelled => {}
+            (None, Some(why)) if holds_back.is_some() => {
+                let message = format!(
+                    "the `verify` of `{name}` fails on the new base, so no item was checked or paid \
+                     for. Move the run again once that is fixed, or run `orch resume` to go on from \
+                     this base anyway. There, {why}"
+                );
+                run.stop(Failure::new(FailureKind::CannotVerify, message));
+            }
             (Some(Failure { kind: FailureKind::Setup, message }), _)
                 if !run.task(merge).allow_failure =>
             {
@@ -128,4 +163,9 @@ impl Baselines {
             )),
         }
     }
+}
+
+fn has_just_moved(run: &Run) -> bool {
+    let info = &run.state().info;
+    info.nights.earlier.last().is_some_and(|night| night.base != info.base)
 }

@@ -149,8 +149,16 @@ fn fan_out(run: &mut Run, task: usize, scope: Scope, found: Result<FanOutItems, 
         run.journal.warn(format!("`{name}` has no items, so there is nothing for it to do"));
     }
     let ids = item_keys(&values).into_iter().map(|key| format!("{name}[{key}]"));
-    let sample = sample_of(run, task, &scope, &values, &sizes);
-    set_items(run, task, scope, diff_base, sample, ids.zip(values.into_iter().map(Some)).collect());
+    let ids: Vec<_> = ids.collect();
+    let sample = sample_of(run, task, &scope, (&ids, &values), &sizes);
+    set_items(
+        run,
+        task,
+        scope,
+        diff_base,
+        sample,
+        ids.into_iter().zip(values.into_iter().map(Some)).collect(),
+    );
 }
 
 /// `None` where the first items are the sample: in a list, and where later items need them.
@@ -158,7 +166,7 @@ fn sample_of(
     run: &Run,
     task: usize,
     scope: &Scope,
-    values: &[Value],
+    (ids, values): (&[String], &[Value]),
     sizes: &[u64],
 ) -> Option<HashSet<usize>> {
     let task = run.task(task);
@@ -170,7 +178,11 @@ fn sample_of(
         path: value["path"].as_str().unwrap_or_default(),
         bytes,
     });
-    Some(sample::choose(all.collect(), count))
+    // On another base the choice would differ, so the items that were begun keep their places.
+    let (begun, others): (Vec<_>, Vec<_>) =
+        all.partition(|it| run.state().sessions.contains_key(&ids[it.index]));
+    let more = sample::choose(others, count.saturating_sub(begun.len()));
+    Some(begun.iter().map(|it| it.index).chain(more).collect())
 }
 
 fn set_items(
@@ -236,10 +248,13 @@ fn retire_all_but(run: &mut Run, task: usize, ids: &[String]) {
 
 /// `task` is the position at which it stays listed, if it does.
 pub(crate) fn retire(state: &RunState, item: &Item, task: usize) -> Change {
-    if !state.sessions.contains_key(&item.id) {
-        return Change::RemoveItem(item.id.clone());
-    }
-    let message = "it is no longer among the task's items";
+    let message = match state.sessions.get(&item.id) {
+        None => return Change::RemoveItem(item.id.clone()),
+        Some(session) if session.has_landed() => {
+            "it has landed, and is no longer among the task's items"
+        }
+        Some(_) => "it is no longer among the task's items",
+    };
     let item = item.ended(Some(Failure::new(FailureKind::Superseded, message)));
     Change::Item(Item { position: (task, RETIRED), ..item })
 }

@@ -112,12 +112,13 @@ fn of_agent(
     let (was, is) = (&session.basis, &now.basis);
     let (is_moved, is_reworded) =
         (session.start != now.start, differs(&was.instructions, &is.instructions));
-    if session.has_landed() && redo.is_none() {
+    let has_landed = session.has_landed() && redo.is_none();
+    if has_landed && !is_moved {
         return Some(Reuse::Result(None));
     }
     // On another base, `verify` can say whether a change still fits what it was made from.
-    let is_stale =
-        differs(&was.inputs, &is.inputs) && !(is_moved && item.may_edit && task.verifies());
+    let is_stale = differs(&was.inputs, &is.inputs)
+        && !(has_landed || is_moved && item.may_edit && task.verifies());
     if is_stale || session.model.is_none() || is_moved && task.reports_findings() {
         return None;
     }
@@ -130,6 +131,7 @@ fn of_agent(
         .collect();
     let new_files = (!new_files.is_empty())
         .then(|| format!("These files are new since then: {}", new_files.join(", ")));
+    let needs_an_agent = new_files.is_some() || redo.as_ref().is_some_and(|it| it.is_addressed);
     let note = paragraphs([redo.as_ref().and_then(|it| it.note.clone()), new_files]);
     let handed_in = session.outcome.as_ref().map(|it| Conclusion {
         failure: None,
@@ -154,9 +156,13 @@ fn of_agent(
             );
             let handed_in = handed_in.filter(|it| is_checkable && it.summary.is_some());
             match handed_in {
+                Some(result) if redo.is_none() && !gets_a_chance && is_moved => {
+                    Revision { result: Some(result), last_failure: Some(failure.clone()), ..fresh }
+                }
                 _ if redo.is_none() && !gets_a_chance => {
                     return Some(Reuse::Result(Some(failure.clone())));
                 }
+                Some(_) if is_rechecked && needs_an_agent => Revision { redo: note, ..fresh },
                 Some(result) if is_rechecked || was_cut_off(session) => {
                     Revision { result: Some(result), redo: note, ..fresh }
                 }
@@ -180,8 +186,9 @@ fn of_agent(
     };
     // A revision that is carried on from before already has the earlier notes.
     let earlier = unmet_note(session).filter(|_| revision.since == revision.number);
+    let last_failure = revision.last_failure.filter(|_| redo.is_none());
     let redo = paragraphs([earlier, revision.redo]);
-    Some(Reuse::Revised(Box::new(Revision { redo, ..revision })))
+    Some(Reuse::Revised(Box::new(Revision { redo, last_failure, ..revision })))
 }
 
 /// What an earlier revision asked for may not have been done yet.
@@ -206,6 +213,8 @@ fn revision(now: &Inputs, session: Option<&Session>) -> Revision {
             .cloned(),
         result: None,
         has_passed: false,
+        has_landed: session.is_some_and(Session::has_landed),
+        last_failure: None,
         redo: None,
     }
 }

@@ -39,7 +39,7 @@ pub fn begin(state: &RunState, info: &mut RunInfo) {
     }
 }
 
-/// Moves the run to `base`. The merged items among `landed` drop out.
+/// Moves the run to `base`, which has taken in the changes whose ids are in `landed`.
 pub fn move_onto(
     state: &RunState,
     info: &mut RunInfo,
@@ -51,14 +51,15 @@ pub fn move_onto(
     }
     info.base = base;
     info.diff_bases.clear();
-    let sessions = state
-        .sessions
-        .values()
-        .filter(|it| landed.contains(&*it.item) && it.model.is_some() && state.is_merged(it));
+    let has_landed = |it: &&Session| {
+        it.status() == Some(Status::Succeeded)
+            && it.change_id().is_some_and(|id| landed.contains(&*id))
+    };
+    let sessions = state.sessions.values().filter(has_landed);
+    // Its change is kept, since its worker checks that the base still has it.
     let drop_out = |session: &Session| {
         let mut session = Box::new(Session { branch: None, ..session.clone() });
-        let outcome = session.outcome.as_mut()?;
-        (outcome.change, outcome.conclusion.has_landed) = (None, true);
+        session.outcome.as_mut()?.conclusion.has_landed = true;
         Some(Change::Session(session))
     };
     sessions.filter_map(drop_out).collect()
@@ -90,13 +91,22 @@ pub fn retry(state: &RunState, plan: &Plan, retry: &Retry) -> Vec<Change> {
         let Some(task) = plan.find(&item.task) else { return retire(state, item, RETIRED) };
         let mut item = Item { position: (task.index(), item.position.1), ..item.clone() };
         if let Some(own) = notes.get(&*item.id) {
-            let waiting = item.redo.take().and_then(|it| it.note);
-            let note = paragraphs([waiting, own.clone(), retry.note.clone()]);
-            item.redo = Some(Box::new(Redo { note }));
+            let waiting = *item.redo.take().unwrap_or_default();
+            let note = paragraphs([waiting.note, own.clone(), retry.note.clone()]);
+            let is_addressed =
+                waiting.is_addressed || note.is_some() && retry.items.contains_key(&item.id);
+            item.redo = Some(Box::new(Redo { note, is_addressed }));
         }
         Change::Item(item)
     };
-    state.items.values().map(revise).collect()
+    // Work that is started over gets its own branch back, as the merge will no longer have it.
+    let is_started_over = |it: &&Session| {
+        retry.note.is_none() && retry.items.get(&it.item) == Some(&None) && state.is_merged(it)
+    };
+    let unmerged = state.sessions.values().filter(is_started_over);
+    let unmerged =
+        unmerged.map(|it| Change::Session(Box::new(Session { branch: None, ..it.clone() })));
+    state.items.values().map(revise).chain(unmerged).collect()
 }
 
 /// Goes by its session. Its status may say only that a hook blocked the last invocation, or that

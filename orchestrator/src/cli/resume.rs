@@ -12,7 +12,7 @@ use orch_core::state::{Change, RunInfo, RunState};
 use orch_core::status::Exit;
 use orch_core::{Mode, revise};
 use orch_git::Repository;
-use orch_protocol::merge::TRAILER;
+use orch_protocol::merge::CHANGE_TRAILER;
 use orch_workflows::{Plan, Purpose};
 
 use super::invoke::{InvokeArgs, Setup};
@@ -117,9 +117,11 @@ impl Reopened {
         self.args.invoke.purpose(self.info.queue.as_deref())
     }
 
-    /// Takes the `budget` of an edited workflow, except where a flag sets another.
-    pub(super) fn set_cap(&mut self, cap: Cap) {
-        self.info.cap = cap;
+    /// Takes those limits of a workflow's `budget` that were edited, except where a flag sets another.
+    pub(super) fn follow_budget(&mut self, old: Cap, new: Cap) {
+        let cap = &mut self.info.cap;
+        cap.usd = if old.usd == new.usd { cap.usd } else { new.usd };
+        cap.tokens = if old.tokens == new.tokens { cap.tokens } else { new.tokens };
         self.args.change_cap(&mut self.info);
     }
 
@@ -149,8 +151,9 @@ impl Reopened {
         }
         let commits = self.repository.recent_commits(Some(&old), &base, COMMITS_SEARCHED).await?;
         let lines = commits.iter().flat_map(|(_, message)| message.lines());
-        let landed =
-            lines.filter_map(|line| Some(line.trim().strip_prefix(TRAILER)?.trim())).collect();
+        let landed = lines
+            .filter_map(|line| Some(line.trim().strip_prefix(CHANGE_TRAILER)?.trim()))
+            .collect();
         revise::begin(&self.state, &mut self.info);
         let changes = revise::move_onto(&self.state, &mut self.info, base.clone(), &landed);
         let landed = (!changes.is_empty())

@@ -84,12 +84,21 @@ pub(super) async fn retry(
         }
         if let Some(path) = &args.notes {
             take_notes(path, &mut run.info.revision.notes_taken, &mut retry.items)?;
+            for id in retry.items.keys().filter(|id| !run.state.items.contains_key(*id)) {
+                terminal::warning(format!(
+                    "{} has a note for {}, which is no item of this run",
+                    path.display(),
+                    headline(id, 100)
+                ));
+            }
         }
         run.info.sample = run.info.sample.filter(|_| !args.no_sample);
         revise::begin(&run.state, &mut run.info);
         run.change(revise::retry(&run.state, &plan, &retry));
-        if args.note.is_some() && run.state.items.values().all(|item| item.redo.is_none()) {
-            return Err(Error::new("no item is redone, so nobody would get the note")
+        if args.note.is_some()
+            && run.state.items.values().all(|item| item.redo.is_none() || !item.uses_model)
+        {
+            return Err(Error::new("no agent's item is redone, so nobody would get the note")
                 .hint("name the items that it is for"));
         }
         terminal::note(outlook(&run.state, &plan, run.info.sample.is_some()));
@@ -160,9 +169,7 @@ async fn reload(place: &Place, run: &mut Reopened, args: &RetryArgs) -> Result<P
         (overrides, plan.name().to_owned(), plan.findings_tasks());
     (info.review.filters, info.review.min_severity) = (plan.filters(), plan.min_severity());
     run.files = files;
-    if plan.budget() != old_budget {
-        run.set_cap(plan.budget());
-    }
+    run.follow_budget(old_budget, plan.budget());
     Ok(plan)
 }
 
@@ -217,6 +224,13 @@ fn outlook(state: &RunState, plan: &Plan, is_sampled: bool) -> String {
         let more = if redone.len() > ITEMS_NAMED { ", …" } else { "" };
         lines.push(format!("Redoing {}: {}{more}", plural(redone.len(), "item"), names.join(", ")));
     }
+    let dropped =
+        state.items.values().filter(|it| it.parent.is_none() && plan.find(&it.task).is_none());
+    for task in dropped.map(|item| &item.task).collect::<BTreeSet<_>>() {
+        lines.push(format!("Dropping the work of `{task}`, which the workflow no longer has. A task that was renamed starts over."));
+    }
+    let new = plan.tasks().iter().filter(|task| items.iter().all(|item| item.task != task.name));
+    lines.extend(new.map(|task| format!("Doing all of `{}`, which is new.", task.name)));
     let rechecked = items
         .iter()
         .filter(|item| revise::has_new_verify(state, plan, item))

@@ -91,8 +91,12 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// Gives an earlier result that has failed its checks to an agent. That spends no attempt.
+    /// Gives an earlier result that has failed its checks to an agent, if one may have it. That
+    /// spends no attempt.
     pub(super) async fn hand_back(&mut self, Failed { cause, .. }: Failed) -> Result<(), Failure> {
+        if self.task.assignment.revision.as_ref().is_some_and(|it| it.last_failure.is_some()) {
+            return Err(cause.failure);
+        }
         let files = self.worktree.current_snapshot().await?;
         let entries = revision::redo(self.task, self.runner, files, Some(cause.feedback));
         self.task.record(self.history, entries).await?;

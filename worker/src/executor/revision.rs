@@ -31,7 +31,8 @@ struct Carried {
     lost: Option<String>,
 }
 
-/// Records the assignment's revision, if it is new. Returns the conclusion of an item that has landed.
+/// Records the assignment's revision, if it is new. Returns the conclusion of an item that has landed,
+/// or that stays failed.
 pub(super) async fn apply(
     task: &TaskContext<'_>,
     runner: Runner<'_>,
@@ -49,6 +50,11 @@ pub(super) async fn apply(
     let unchecked = unchecked(task, history);
     if let Some(result) = unchecked.as_ref().filter(|_| has_landed && revision.has_passed) {
         return Ok(Some(Conclusion { has_landed, ..result.clone() }));
+    }
+    if let Some((result, failure)) = unchecked.clone().zip(revision.last_failure.clone())
+        && lost.is_some()
+    {
+        return Ok(Some(Conclusion { failure: Some(failure), ..result }));
     }
     let text = match from == *start {
         true => "The run was revised.".to_owned(),
@@ -133,6 +139,9 @@ async fn carry(
     };
     let known = [snapshot].into_iter().chain(&revision.commit).cloned().collect();
     let Some(files) = repository.commits_among(known).await?.into_iter().next() else {
+        if revision.has_landed {
+            return Ok(Carried { has_landed: true, ..clean(&assignment.start) });
+        }
         task.warn(vec![format!(
             "git no longer has the earlier work of {}, so it is done again",
             assignment.id
@@ -143,6 +152,7 @@ async fn carry(
     if !is_moved {
         return Ok(clean(&files));
     }
+    let was_taken_in = revision.has_landed;
     let owned = (
         repository.clone(),
         from.clone(),
@@ -159,8 +169,10 @@ async fn carry(
         let Merged { mut edits, conflicts } = series.merge(&delta)?;
         let conflicts: HashSet<_> =
             conflicts.iter().flat_map(|it| it.paths()).map(ToOwned::to_owned).collect();
-        let has_landed = edits.is_empty() && conflicts.is_empty() && !delta.differences.is_empty();
         edits.retain(|edit| !conflicts.contains(&edit.path));
+        // What still applies is carried even so: it was reverted, or this base never had it.
+        let conflicts = if was_taken_in { HashSet::new() } else { conflicts };
+        let has_landed = edits.is_empty() && conflicts.is_empty() && !delta.differences.is_empty();
         if !edits.is_empty() {
             series.push(Patch { edits, message: "Carry earlier work over".into(), time });
         }

@@ -10,7 +10,7 @@ use orch_base::text::abridge;
 use orch_git::merge::Conflict;
 use orch_git::message::sanitize;
 use orch_protocol::frame::frame;
-use orch_protocol::merge::{Group, Source, TRAILER, split_summary};
+use orch_protocol::merge::{CHANGE_TRAILER, Group, Source, TRAILER, split_summary};
 
 const SUMMARY_CHARS: usize = 4_000;
 /// How many names a sentence lists, and how many merged items the resolver is told of.
@@ -40,7 +40,9 @@ pub(super) fn commit_message(source: &Source, resolved: &[Conflict]) -> String {
         let files = list(resolved.iter().map(|it| it.path.display()));
         format!("An agent resolved conflicts in {}.", sanitize(&files.replace('\n', " ")))
     });
-    let parts = [subject, body.to_owned(), note.unwrap_or_default(), format!("{TRAILER} {id}")];
+    let change = source.change_id.as_ref().map(|it| format!("\n{CHANGE_TRAILER} {it}"));
+    let trailers = format!("{TRAILER} {id}{}", change.unwrap_or_default());
+    let parts = [subject, body.to_owned(), note.unwrap_or_default(), trailers];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 

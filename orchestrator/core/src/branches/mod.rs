@@ -86,7 +86,8 @@ fn due_moves(run: &Run) -> Vec<BranchMove> {
 
 /// `None` if the session's branch is where it should be.
 fn due_move(run: &Run, session: &Session) -> Option<BranchMove> {
-    let commit = session.commit().filter(|_| session.merged.is_none())?.clone();
+    let commit =
+        session.commit().filter(|_| session.merged.is_none() && !session.has_landed())?.clone();
     let (branch, left_at) = match session.branch.clone() {
         Some((_, left_at)) if left_at == commit => return None,
         Some((name, left_at)) => (name, Some(left_at)),

@@ -162,6 +162,7 @@ fn source(run: &Run, item: ItemKey, id: &str, start: &CommitId, commit: &CommitI
     let summary = session.and_then(|it| it.outcome.as_ref()?.conclusion.summary.clone());
     Source {
         summary: summary.filter(|_| item.uses_model),
+        change_id: session.and_then(|it| it.change_id()),
         origin: session.and_then(|it| it.origin.clone()),
         ..Source::new(id.to_owned(), start.clone(), commit.clone())
     }

@@ -88,6 +88,9 @@ pub struct RevisionInfo {
     pub branches: BTreeMap<String, BTreeMap<String, String>>,
     /// The ids of the reviewers' comments that have been passed on.
     pub notes_taken: BTreeSet<String>,
+    /// The merges whose `verify` failed on the last start that the run went on from.
+    #[serde(default)]
+    pub failing_starts: BTreeSet<String>,
 }
 
 /// The invocations of a run, which in CI are its nights.

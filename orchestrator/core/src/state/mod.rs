@@ -56,6 +56,9 @@ pub struct Item {
 pub struct Redo {
     /// For its agent, which then goes on from its files.
     pub note: Option<String>,
+    /// The note was written for this very item, so an agent gets it even if the checks now pass.
+    #[serde(default)]
+    pub is_addressed: bool,
 }
 
 /// What a lead has asked of its child.
@@ -182,6 +185,16 @@ impl Session {
             origin: None,
             has_failed_before: false,
         }
+    }
+
+    /// It stays the same until its agent works again. A session of an earlier release has none, so
+    /// that its merge stays as it is.
+    pub(crate) fn change_id(&self) -> Option<String> {
+        let outcome = self
+            .outcome
+            .as_ref()
+            .filter(|_| self.model.is_some() && !self.basis.checks.is_empty())?;
+        Some(format!("{}-{}", self.id, outcome.conclusion.activity.turns))
     }
 
     pub(crate) fn has_landed(&self) -> bool {

@@ -78,7 +78,7 @@ impl WorkspaceSpec {
         let visible = (sandbox.disabled, &sandbox.env, &sandbox.readable, &sandbox.writable);
         // Results are not flushed to disk, so none is trusted after a restart.
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let key = format!("{:?}", (run_id, workspace, visible, confinement, boot));
+        let key = format!("{:?}", (run_id, base, workspace, visible, confinement, boot));
         Ok(Self {
             usage,
             confinement,
