@@ -7,9 +7,7 @@ fn results_of(
     project: &Project,
     model: impl FnMut(&Request) -> Reply + Send + 'static,
 ) -> Vec<String> {
-    let server = project.serve(model);
-    project.run(&single("", "")).exits(0);
-    server.last_request().results().into_iter().map(Into::into).collect()
+    project.results(&single("", ""), model)
 }
 
 #[test]

@@ -59,6 +59,11 @@ impl Agent {
             max_turns: None,
         })
     }
+
+    /// Whether its list of tools, if it has one, includes `tool`.
+    pub fn lists(&self, tool: Tool) -> bool {
+        self.tools.as_ref().is_none_or(|tools| tools.contains(&tool))
+    }
 }
 
 /// Turns each `{tool}` into that tool's name. Any other placeholder stays, and fails a test.

@@ -13,6 +13,7 @@ pub mod failure;
 pub mod finding;
 pub mod guidance;
 pub mod hook;
+pub mod language_server;
 pub mod message;
 pub mod model;
 pub mod money;

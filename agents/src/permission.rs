@@ -6,6 +6,7 @@ use std::str::FromStr;
 use globset::{Glob, GlobBuilder};
 use serde::{Deserialize, Serialize};
 
+use crate::network::HostRule;
 use crate::tool::{Group, Tool};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,7 +26,7 @@ pub struct Rule {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RuleError {
     #[error(
-        "`{0}` is not a tool group; a rule starts with `Bash`, `Edit`, `Read` or `mcp__`, as in `Bash(git push *)`"
+        "`{0}` is not a tool group; a rule starts with `Bash`, `Edit`, `Read`, `WebFetch`, `WebSearch` or `mcp__`, as in `Bash(git push *)`"
     )]
     UnknownGroup(String),
     #[error("rules apply to whole tool groups; write `{group}` in place of `{name}`")]
@@ -48,6 +49,10 @@ pub enum RuleError {
         "an MCP rule is `mcp__SERVER` or `mcp__SERVER__TOOL`, where `*` matches any text; it takes no arguments"
     )]
     Mcp,
+    #[error("write it like `WebFetch(domain:example.com)` or `WebFetch(domain:*.example.com)`")]
+    Domain,
+    #[error("`WebSearch` takes no pattern")]
+    SearchPattern,
 }
 
 /// What starts the name of an MCP server's tool, and a rule about it.
@@ -71,10 +76,15 @@ impl FromStr for Rule {
         if pattern.is_empty() {
             return Err(RuleError::Empty(group_name(group)));
         }
-        if group != Group::Shell {
-            path_globs(pattern)?;
-        } else if pattern.split_whitespace().any(|word| matches!(word, "|" | "||" | "&&" | ";")) {
-            return Err(RuleError::Compound);
+        let is_operator = |word| matches!(word, "|" | "||" | "&&" | ";");
+        match group {
+            Group::Shell if pattern.split_whitespace().any(is_operator) => {
+                return Err(RuleError::Compound);
+            }
+            Group::Shell => {}
+            Group::WebFetch => drop(host_pattern(pattern)?),
+            Group::WebSearch => return Err(RuleError::SearchPattern),
+            _ => drop(path_globs(pattern)?),
         }
         Ok(Self { group, pattern: Some(pattern.to_owned()) })
     }
@@ -121,11 +131,21 @@ pub fn path_globs(pattern: &str) -> Result<Vec<Glob>, RuleError> {
         .map_err(|error| RuleError::Glob(error.kind().to_string()))
 }
 
+/// The hosts that a `WebFetch` pattern names. `None` is every host.
+pub fn host_pattern(pattern: &str) -> Result<Option<HostRule>, RuleError> {
+    match pattern.strip_prefix("domain:").map(str::trim) {
+        _ if pattern == "*" => Ok(None),
+        host => host.and_then(|host| host.parse().ok()).map(Some).ok_or(RuleError::Domain),
+    }
+}
+
 fn group_named(name: &str) -> Result<Group, RuleError> {
     let group = match name.to_ascii_lowercase().as_str() {
         "bash" | "shell" => Group::Shell,
         "edit" | "write" | "multiedit" | "notebookedit" => Group::Edit,
         "read" | "grep" | "glob" | "ls" => Group::Read,
+        "webfetch" | "web_fetch" => Group::WebFetch,
+        "websearch" | "web_search" => Group::WebSearch,
         other => Tool::named(other)
             .map(Tool::group)
             .filter(|group| matches!(group, Group::Read | Group::Edit | Group::Shell))
@@ -146,6 +166,8 @@ fn group_name(group: Group) -> &'static str {
         Group::Session => "Session",
         Group::Lead => "Lead",
         Group::Mcp => MCP_PREFIX,
+        Group::WebFetch => "WebFetch",
+        Group::WebSearch => "WebSearch",
     }
 }
 
@@ -161,6 +183,8 @@ mod tests {
             "Bash(echo (a))",
             "Edit(db/**)",
             "Read(./.env)",
+            "WebFetch(domain:*.example.com)",
+            "WebSearch",
             "mcp__db",
             "mcp__db__drop_*",
         ] {
@@ -171,7 +195,10 @@ mod tests {
     #[test]
     fn a_bad_rule_says_what_to_write() {
         for (text, hint) in [
-            ("WebFetch(domain:example.com)", "starts with `Bash`, `Edit`, `Read` or `mcp__`"),
+            ("Task(explore)", "starts with `Bash`, `Edit`, `Read`"),
+            ("WebFetch(https://example.com)", "`WebFetch(domain:example.com)`"),
+            ("WebSearch(rust)", "takes no pattern"),
+            ("web_fetch", "write `WebFetch`"),
             ("mcp__", "`mcp__SERVER__TOOL`"),
             ("mcp__db__", "`mcp__SERVER__TOOL`"),
             ("mcp__db__query(select *)", "takes no arguments"),

@@ -92,6 +92,13 @@ pub enum McpTransport {
     Http { url: String, headers: BTreeMap<String, String> },
 }
 
+/// A server with SearXNG's API. `${NAME}` expands as in an [`McpTransport`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SearchEndpoint {
+    pub url: String,
+    pub headers: BTreeMap<String, String>,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EditFormat {

@@ -29,6 +29,7 @@ impl Tier {
     pub fn allows(self, group: Group) -> bool {
         match group {
             Group::Read | Group::Session | Group::Lead | Group::Mcp => true,
+            Group::WebFetch | Group::WebSearch => true,
             Group::Edit => matches!(self, Self::ReadWrite | Self::All),
             Group::Shell => matches!(self, Self::Execute | Self::All),
         }
@@ -69,6 +70,21 @@ pub enum Group {
     Lead,
     /// Reaches MCP servers. Every tier has it, since each server names the tier that it needs.
     Mcp,
+    /// Reads pages from the hosts in `sandbox.network`.
+    WebFetch,
+    /// Asks the workflow's search endpoint.
+    WebSearch,
+}
+
+impl Group {
+    pub fn is_web(self) -> bool {
+        matches!(self, Self::WebFetch | Self::WebSearch)
+    }
+
+    /// Whether its calls change nothing, and so may run at once and be repeated.
+    pub fn only_reads(self) -> bool {
+        self == Self::Read || self.is_web()
+    }
 }
 
 /// Prompts and messages name tools through this type, so that they cannot drift from it.
@@ -87,6 +103,10 @@ pub enum Tool {
     DeleteFile,
     Bash,
     StopJob,
+    SendInput,
+    Lsp,
+    WebFetch,
+    WebSearch,
     SearchTool,
     UseTool,
     SpawnAgent,
@@ -101,7 +121,7 @@ pub enum Tool {
 }
 
 impl Tool {
-    pub const EVERY: [Self; 23] = [
+    pub const EVERY: [Self; 27] = [
         Self::ReadFile,
         Self::ListDir,
         Self::Grep,
@@ -114,6 +134,10 @@ impl Tool {
         Self::DeleteFile,
         Self::Bash,
         Self::StopJob,
+        Self::SendInput,
+        Self::Lsp,
+        Self::WebFetch,
+        Self::WebSearch,
         Self::SearchTool,
         Self::UseTool,
         Self::SpawnAgent,
@@ -145,6 +169,10 @@ impl Tool {
             Self::DeleteFile => "delete_file",
             Self::Bash => "bash",
             Self::StopJob => "stop_job",
+            Self::SendInput => "send_input",
+            Self::Lsp => "lsp",
+            Self::WebFetch => "web_fetch",
+            Self::WebSearch => "web_search",
             Self::SearchTool => "search_tool",
             Self::UseTool => "use_tool",
             Self::SpawnAgent => "spawn_agent",
@@ -168,7 +196,10 @@ impl Tool {
             | Self::FileHistory
             | Self::ReadOutput => Group::Read,
             Self::EditFile | Self::ApplyPatch | Self::WriteFile | Self::DeleteFile => Group::Edit,
-            Self::Bash | Self::StopJob => Group::Shell,
+            // A language server can run the repository's code.
+            Self::Bash | Self::StopJob | Self::SendInput | Self::Lsp => Group::Shell,
+            Self::WebFetch => Group::WebFetch,
+            Self::WebSearch => Group::WebSearch,
             Self::SearchTool | Self::UseTool => Group::Mcp,
             Self::SpawnAgent | Self::WaitAgents | Self::CancelAgent | Self::ApplyAgent => {
                 Group::Lead

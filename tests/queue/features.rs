@@ -1,6 +1,7 @@
 //! Workflows run on workers unchanged.
 
 use super::fleet::*;
+use crate::language_servers::{break_caller, python_project, with_server};
 use crate::support::*;
 
 #[test]
@@ -206,4 +207,31 @@ fn a_worker_has_the_files_of_submodules() {
     let _worker = nats.worker("one", 1);
     let report = nats.run("tasks: {t: {run: cp lib/api.txt copy.txt}}", &[]).wait().report(0);
     assert_eq!(project.file_of(&report["t"], "copy.txt"), "the interface");
+}
+
+#[test]
+#[ignore = "needs nats-server and Pyright"]
+fn a_worker_has_language_servers_the_web_and_terminals() {
+    let project = python_project();
+    project
+        .write("outside/page", r#"{"results": [{"url": "https://docs.test", "title": "PLUM"}]}"#);
+    project.write("outside/search?q=plums&format=json", project.read("outside/page"));
+    let site = Website::of(project.path("outside"));
+    let server = project.serve(steps([
+        break_caller(),
+        call("web_fetch", json!({"url": site.url() + "/page"})),
+        call("web_search", json!({"query": "plums"})),
+        call("bash", json!({"command": "test -t 0", "tty": true})),
+        done(),
+    ]));
+    let nats = Nats::start(&project);
+    let _worker = nats.worker("one", 1);
+    let top = format!("{}web_search: {}", with_server("pyright", ""), site.url());
+    let network = format!("sandbox: {{network: ['{}']}}", site.url().replace("http://", ""));
+    nats.run(&single(&network, &top), &[]).wait().report(0);
+
+    let expected = ["main.py:3:", r#""title": "PLUM""#, "PLUM\nhttps://docs.test", "send_input"];
+    for (result, words) in server.last_request().results().iter().zip(expected) {
+        assert_mentions(result, &[words]);
+    }
 }

@@ -31,7 +31,7 @@ pub(crate) const USD: u64 = 10_000_000_000;
 /// How long a test waits before it calls something hung. No passing test comes near it.
 const HANG_TIMEOUT: Duration = Duration::from_secs(120);
 
-static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+pub(crate) static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 /// The folder of orch's own README.

@@ -222,6 +222,18 @@ impl Project {
         self.start(yaml, flags).wait()
     }
 
+    /// Runs a workflow of one session that succeeds, and gives the results of its calls.
+    #[track_caller]
+    pub(crate) fn results(
+        &self,
+        yaml: &str,
+        model: impl FnMut(&Request) -> Reply + Send + 'static,
+    ) -> Vec<String> {
+        let server = self.serve(model);
+        self.run(yaml).exits(0);
+        server.last_request().results().into_iter().map(Into::into).collect()
+    }
+
     #[track_caller]
     pub(crate) fn resume(&self, flags: &[&str]) -> Finished {
         self.orch(&[&["resume", "--json"], flags].concat())

@@ -5,6 +5,7 @@
 
 use orch_agents::agent::BUILT_IN;
 use orch_agents::cloud::Cloud;
+use orch_agents::language_server::PRESETS;
 
 /// One kind of map.
 pub(crate) struct Section {
@@ -118,6 +119,12 @@ pub(crate) const WORKFLOW: Section = Section {
         key("workspace", Map(&WORKSPACE), "How a worktree is prepared for commands."),
         key("hooks", Named(&Many(&Map(&HOOK))), "Commands to run at events such as pre_tool_use."),
         key("mcp", Named(&Map(&MCP_SERVER)), "MCP servers, by name."),
+        key(
+            "lsp",
+            Either(&[Many(&Choice(PRESETS)), Named(&Map(&LANGUAGE_SERVER))]),
+            "Language servers: a list of presets, or servers by name.",
+        ),
+        key("web_search", Either(&[Text, Map(&WEB_SEARCH)]), "The address of a SearXNG server."),
         key("min_severity", Text, "Leave out findings that are less severe than this."),
         key("memory", Boolean, "Keep notes for this repository between runs. Default false."),
         key("version", Count, "The version of the language: 1."),
@@ -403,6 +410,33 @@ pub(crate) const MCP_SERVER: Section = Section::new(
         key("url", Text, "The address of a streamable HTTP server."),
         key("headers", Named(&Quantity), "Headers for each request; ${NAME} reads a variable."),
         key("tier", Choice(TIERS), "The lowest tier that may use it. Default: all."),
+    ],
+);
+
+pub(crate) const LANGUAGE_SERVER: Section = Section::new(
+    "a language server",
+    &[
+        key("command", Text, "The program. Default: its preset's, or else its name."),
+        key("args", List, "Its arguments."),
+        key("env", Named(&Either(&[Quantity, Boolean])), "Its variables."),
+        key(
+            "extensions",
+            Either(&[Texts, Named(&Text)]),
+            "The extensions of the files that it serves, or a language id for each.",
+        ),
+        key("initialization_options", Named(&Anything), "What it is sent when it starts."),
+        key("settings", Named(&Anything), "Its configuration, by section."),
+        key("wait", Quantity, "How long an edit waits for its errors. Default 10s."),
+        key("timeout", Quantity, "The longest that a call of `lsp` may take. Default 60s."),
+        key("max_running", Count, "How many of it one worker may run. Default 8."),
+    ],
+);
+
+pub(crate) const WEB_SEARCH: Section = Section::new(
+    "`web_search`",
+    &[
+        key("url", Text, "The address of a server with SearXNG's API."),
+        key("headers", Named(&Quantity), "Headers for each request; ${NAME} reads a variable."),
     ],
 );
 

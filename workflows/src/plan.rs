@@ -9,8 +9,9 @@ use indexmap::IndexMap;
 use orch_agents::checkout::UntrustedCheckout;
 use orch_agents::finding::Severity;
 use orch_agents::hook::Hook;
+use orch_agents::language_server::LanguageServer;
 use orch_agents::model::{Model, ModelId};
-use orch_agents::settings::{ContextSettings, McpServer, Workspace};
+use orch_agents::settings::{ContextSettings, McpServer, SearchEndpoint, Workspace};
 use orch_agents::usage::Cap;
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +38,8 @@ pub struct Plan {
     pub(crate) workspace: Workspace,
     pub(crate) hooks: Arc<[Hook]>,
     pub(crate) mcp: Arc<[McpServer]>,
+    pub(crate) lsp: Arc<[LanguageServer]>,
+    pub(crate) web_search: Option<SearchEndpoint>,
     pub(crate) memory: bool,
     pub(crate) min_severity: Severity,
     pub(crate) branch_prefix: String,
@@ -114,6 +117,14 @@ impl Plan {
 
     pub fn mcp(&self) -> &Arc<[McpServer]> {
         &self.mcp
+    }
+
+    pub fn lsp(&self) -> &Arc<[LanguageServer]> {
+        &self.lsp
+    }
+
+    pub fn web_search(&self) -> Option<&SearchEndpoint> {
+        self.web_search.as_ref()
     }
 
     /// Keeps its hooks and MCP servers away from the files of `checkout`.

@@ -9,9 +9,12 @@ use orch_agents::effort::Effort;
 use orch_agents::engine::{Engine, EngineLadder};
 use orch_agents::guidance::Guidance;
 use orch_agents::hook::Hook;
+use orch_agents::language_server::LanguageServer;
 use orch_agents::model::Model;
 use orch_agents::permission::Permissions;
-use orch_agents::settings::{ContextSettings, McpServer, OutputSpec, Sandbox, Workspace};
+use orch_agents::settings::{
+    ContextSettings, McpServer, OutputSpec, Sandbox, SearchEndpoint, Workspace,
+};
 use orch_agents::tool::{Group as ToolGroup, Tier};
 use orch_base::git::CommitId;
 use orch_base::script::readable;
@@ -152,6 +155,10 @@ pub struct SessionSpec {
     pub follow_ups: Vec<String>,
     pub fork: Option<Fork>,
     pub mcp: Arc<[McpServer]>,
+    #[serde(default)]
+    pub lsp: Arc<[LanguageServer]>,
+    #[serde(default)]
+    pub web_search: Option<SearchEndpoint>,
     /// The notes that every session of the run starts with; `None` with memory off.
     pub memory: Option<Arc<str>>,
     /// Cached results that may still be valid; `None` with the cache off.

@@ -36,4 +36,4 @@ pub use client::{Client, Prepared, SetupError};
 pub use errors::retry_after;
 pub use exchange::{Exchange, Fault, Purpose, RawReply, Reply, Request};
 pub use machine::Machine;
-pub use network::{causes, client_for};
+pub use network::{causes, client_for, client_through};

@@ -19,6 +19,20 @@ const KEEP_PLAIN: Duration = Duration::from_secs(4);
 const KEEP_TLS: Duration = Duration::from_secs(45);
 
 pub fn client_for(url: &Url, env: Env<'_>) -> Result<reqwest::Client, String> {
+    client(url, proxy_for(url, env), env)
+}
+
+/// A client that sends everything through `proxy`, whatever the environment exempts.
+pub fn client_through(proxy: String, url: &Url, env: Env<'_>) -> Result<reqwest::Client, String> {
+    let env = |name: &str| env(name).filter(|_| !name.eq_ignore_ascii_case("NO_PROXY"));
+    client(url, Some(("the proxy".to_owned(), proxy)), &env)
+}
+
+fn client(
+    url: &Url,
+    proxy: Option<(String, String)>,
+    env: Env<'_>,
+) -> Result<reqwest::Client, String> {
     // This fails only if one is installed already.
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is simple to build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -31,7 +45,7 @@ pub fn client_for(url: &Url, env: Env<'_>) -> Result<reqwest::Client, String> {
         // Over HTTP/2 all requests would share one connection, its stream limit and its failure.
         .http1_only()
         .no_proxy();
-    if let Some((name, address)) = proxy_for(url, env) {
+    if let Some((name, address)) = proxy {
         uses_tls |= address.starts_with("https:");
         let bad = || format!("{name} is not a proxy's URL; write it like http://proxy:3128");
         let scheme = address.split_once("://").map_or("http", |(scheme, _)| scheme);

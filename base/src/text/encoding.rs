@@ -63,6 +63,11 @@ impl Encoding {
         encoding_rs::Encoding::for_bom(bytes).map(|(codec, bom_bytes)| Self { codec, bom_bytes })
     }
 
+    /// The encoding that the web knows by `label`, as in a `charset`.
+    pub fn named(label: &str) -> Option<Self> {
+        encoding_rs::Encoding::for_label(label.as_bytes()).map(|codec| Self { codec, bom_bytes: 0 })
+    }
+
     /// Detects a byte order mark, or the NUL that UTF-16 puts beside each ASCII character.
     fn evident(bytes: &[u8]) -> Option<Self> {
         Self::from_bom(bytes).or_else(|| {

@@ -129,6 +129,8 @@ pub(crate) fn session_spec(run: &Run, key: ItemKey, role: &Role) -> SessionSpec 
         follow_ups: Vec::new(),
         fork: None,
         mcp: run.plan.mcp().clone(),
+        lsp: run.plan.lsp().clone(),
+        web_search: run.plan.web_search().cloned(),
         memory: run.state().info.briefing.clone(),
         cached: None,
     }

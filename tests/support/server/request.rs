@@ -129,7 +129,7 @@ impl Request {
         let texts = self.texts(|kind| matches!(kind, Kind::User | Kind::Result { .. }));
         let words = texts.iter().flat_map(|text| text.split(|c| !is_name_character(c)));
         let mut seen = HashSet::new();
-        let is_handle = |word: &str| word.starts_with("cmd_") || word.starts_with("out_");
+        let is_handle = |word: &str| ["cmd_", "out_", "web_"].iter().any(|it| word.starts_with(it));
         words.filter(|word| is_handle(word) && seen.insert(*word)).collect()
     }
 

@@ -94,6 +94,17 @@ pub(super) fn inherited(host: &Variables, sandbox_config: &SandboxConfig) -> Var
     variables
 }
 
+/// Tells programs that someone can answer them, unless the task's `env` says otherwise.
+pub(super) fn add_terminal(variables: &mut Variables, sandbox_config: &SandboxConfig) {
+    if !sandbox_config.env.contains_key("CI") {
+        variables.remove(OsStr::new("CI"));
+    }
+    // The emulator lacks xterm's repeat sequence, and the character set for drawing lines.
+    for (name, value) in [("TERM", "screen-256color"), ("NCURSES_NO_UTF8_ACS", "1")] {
+        variables.entry(name.into()).or_insert(value.into());
+    }
+}
+
 /// For Maven and Gradle, since Java reads neither `HOME` nor the proxy variables. With
 /// `JAVA_TOOL_OPTIONS`, every Java program would print a notice.
 pub(super) fn add_java_options(variables: &mut Variables, options: &str) {

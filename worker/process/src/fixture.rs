@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::environment::Variables;
 use super::session::Host;
-use super::{Launch, Launcher, Protection, SandboxConfig, sandbox_support};
+use super::{Launch, Launcher, Protection, SandboxConfig, Streams, sandbox_support};
 
 /// The made-up provider key in the fixture's environment, as `MOCK_KEY`.
 pub const KEY: &str = "made-up-key-7c1f09be";
@@ -121,7 +121,7 @@ impl Fixture {
             args: vec!["-c".into(), script.into()],
             cwd: self.sandbox_config.worktree_inside(),
             stdin: None,
-            merge_stderr: true,
+            streams: Streams::Merged,
         }
     }
 }

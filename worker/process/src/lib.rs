@@ -16,6 +16,7 @@ pub mod machine;
 mod network;
 pub mod output;
 mod probe;
+mod pty;
 mod request;
 mod role;
 mod sandbox;
@@ -43,6 +44,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::launcher::{Launcher, Process};
 pub use self::limits::{Excess, Limits};
+pub use self::network::{ConnectError, Proxy};
 pub use self::probe::sandbox_support;
 pub use self::sandbox::{Kernel, Protection, Unavailable};
 pub use self::session::Pipe;
@@ -130,8 +132,17 @@ pub struct Launch {
     pub cwd: PathBuf,
     /// A file or a named pipe. Without one, the command reads from `/dev/null`.
     pub stdin: Option<PathBuf>,
-    /// Sends stderr down the stdout pipe, which keeps their order.
-    pub merge_stderr: bool,
+    pub streams: Streams,
+}
+
+/// Where a command's output goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Streams {
+    Separate,
+    /// Standard error goes down the pipe of standard output, which keeps their order.
+    Merged,
+    /// To a pseudo-terminal. That pipe gets what is written to it, and `stdin` is typed into it.
+    Terminal,
 }
 
 /// How a command's first process ended.

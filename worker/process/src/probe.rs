@@ -45,6 +45,7 @@ fn try_out(protection: Protection) -> io::Result<()> {
         args: vec!["-c".into(), TRIAL.into(), "bash".into(), path.clone().into(), port.into()],
         cwd: "/".into(),
         stdin: None,
+        has_terminal: false,
         open_files: None,
         policy: Some(Policy::for_trial(protection, &variables, path)),
         variables: variables.into_iter().collect(),

@@ -30,6 +30,7 @@ pub(super) struct SpawnRequest {
     pub args: Vec<OsString>,
     pub cwd: OsString,
     pub stdin: Option<OsString>,
+    pub has_terminal: bool,
     pub variables: Vec<(OsString, OsString)>,
     pub open_files: Option<u64>,
     pub policy: Option<Policy>,

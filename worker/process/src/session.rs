@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::environment::{self, Variables};
 use super::sandbox::{self, Policy, Protection};
 use super::tree::{self, Mark};
-use super::{Doing, Launch, ORIGINAL_OPEN_FILES, SandboxConfig, SpawnError, wire};
+use super::{Doing, Launch, ORIGINAL_OPEN_FILES, SandboxConfig, SpawnError, Streams, wire};
 use crate::limits::{Cgroup, DiskUse, Limits, Quota};
 use crate::network::{Egress, Reach, bypass_proxy_for_loopback};
 use crate::request::{self, Ending, SpawnRequest};
@@ -99,12 +99,18 @@ impl Session {
         let mark = Mark::new(&self.sandbox_config.session_id);
         let sandbox = setting.sandbox.as_ref();
         let cgroup = sandbox.map(|it| Cgroup::create(&it.limits)).transpose()?.flatten();
+        let has_terminal = launch.streams == Streams::Terminal;
+        let mut variables = setting.variables.clone();
+        if has_terminal {
+            environment::add_terminal(&mut variables, &self.sandbox_config);
+        }
         let request = SpawnRequest {
             program: launch.program,
             args: launch.args,
             cwd: launch.cwd.into(),
             stdin: launch.stdin.map(Into::into),
-            variables: setting.variables.clone().into_iter().chain([mark.variable()]).collect(),
+            has_terminal,
+            variables: variables.into_iter().chain([mark.variable()]).collect(),
             open_files: ORIGINAL_OPEN_FILES.get().copied(),
             policy: sandbox.map(|sandbox| sandbox.policy.clone()),
             quota: sandbox.map(|sandbox| Quota {
@@ -115,7 +121,7 @@ impl Session {
         };
 
         let (stdout, stdout_writer) = io::pipe().doing("make a pipe")?;
-        let (stderr, stderr_writer) = if launch.merge_stderr {
+        let (stderr, stderr_writer) = if launch.streams != Streams::Separate {
             (None, stdout_writer.try_clone().doing("make a pipe")?)
         } else {
             let (reader, writer) = io::pipe().doing("make a pipe")?;

@@ -4,6 +4,7 @@
 //! children, whatever their session or environment, and it exits only when it has none left.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -18,6 +19,7 @@ use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions
 
 use super::{Doing, Exit, sandbox, sys, table, wire};
 use crate::limits::{Excess, Meter};
+use crate::pty::{Pty, Relay};
 use crate::request::{Ending, SpawnRequest};
 use crate::role::Role;
 
@@ -76,6 +78,7 @@ fn supervise(socket: &UnixStream) -> io::Result<()> {
     #[cfg(not(target_os = "linux"))]
     crate::tree::stop_own_command()?;
     watched?;
+    drop(descendants.relay.take());
     let (late_excess, disk) = descendants.meter.map(Meter::finish).unzip();
     let excess = descendants.excess.or(late_excess.flatten());
     let exit = excess.map(Exit::OverLimit).or(descendants.exit).unwrap_or(Exit::Unknown);
@@ -94,6 +97,7 @@ struct Descendants {
     signals: UnixStream,
     meter: Option<Meter>,
     excess: Option<Excess>,
+    relay: Option<Relay>,
 }
 
 impl Descendants {
@@ -107,11 +111,22 @@ impl Descendants {
             None => Command::new(&request.program),
         };
         command.args(request.args).env_clear().envs(request.variables);
-        let stdin = request.stdin.map(fs_err::File::open).transpose()?;
-        command.stdin(stdin.map_or(Stdio::null(), |file| file.into_file().into())).process_group(0);
+        let mut stdin = request.stdin.map(fs_err::File::open).transpose()?.map(File::from);
         let mut meter = request.quota.map(|quota| Meter::new(quota, &mut command)).transpose()?;
-        if let Some(policy) = &request.policy {
-            sandbox::confine(&mut command, policy).doing("set up the sandbox")?;
+        let mut pty = None;
+        let mut attach = |command: &mut Command| {
+            if request.has_terminal {
+                let opened = Pty::open_for(command).doing("open a terminal")?;
+                return Ok(Some(pty.insert(opened).device.clone()));
+            }
+            command.stdin(stdin.take().map_or(Stdio::null(), Into::into)).process_group(0);
+            Ok(None)
+        };
+        match &request.policy {
+            Some(policy) => {
+                sandbox::confine(&mut command, policy, attach).doing("set up the sandbox")?;
+            }
+            None => drop(attach(&mut command)?),
         }
         meter.as_mut().map(Meter::start);
         let cwd = Path::new(&request.cwd);
@@ -120,8 +135,12 @@ impl Descendants {
             let limit = Rlimit { current: Some(soft), ..process::getrlimit(Resource::Nofile) };
             process::setrlimit(Resource::Nofile, limit).doing("restore the limit on open files")?;
         }
+        let relay = pty.map(|pty| pty.relay(stdin)).transpose()?;
+        // Dropped before the relay, which waits for the last copy of the terminal to close.
+        let mut command = command;
         let child = command.spawn().doing(format_args!("run `{}`", request.program.display()))?;
-        Ok(Self { leader: Pid::from_child(&child), exit: None, signals, meter, excess: None })
+        let leader = Pid::from_child(&child);
+        Ok(Self { leader, exit: None, signals, meter, excess: None, relay })
     }
 
     /// Waits until the command exits or is to be stopped. True if it left processes running.

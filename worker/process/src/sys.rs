@@ -73,6 +73,17 @@ pub(super) fn write_before_exec(command: &mut Command, file: fs::File, text: &'s
     unsafe { command.pre_exec(move || Ok(rustix::io::write(&file, text).map(drop)?)) };
 }
 
+/// Makes `command` lead a session, whose controlling terminal is its standard input.
+pub(super) fn take_terminal_before_exec(command: &mut Command) {
+    let take = || {
+        rustix::process::setsid()?;
+        // SAFETY: standard input is open for as long as the process lives.
+        Ok(rustix::process::ioctl_tiocsctty(unsafe { BorrowedFd::borrow_raw(0) })?)
+    };
+    // SAFETY: the closure makes two system calls; it neither allocates nor locks.
+    unsafe { command.pre_exec(take) };
+}
+
 /// Whether this process was started with SIGHUP ignored, as `nohup` does it.
 pub fn ignores_hangup() -> bool {
     // SAFETY: all zeros are a valid `sigaction`, and without a new action the call only fills it.

@@ -54,7 +54,7 @@ impl Step {
     }
 
     fn is_read(&self) -> bool {
-        self.group() == Some(Group::Read) && self.refusal.is_none()
+        self.group().is_some_and(Group::only_reads) && self.refusal.is_none()
     }
 
     fn is_spawn(&self) -> bool {
@@ -111,7 +111,7 @@ impl Session<'_> {
         let step = |(index, call): (usize, &ToolCall)| {
             let tool = Tool::named(call.name.trim()).filter(|tool| match tool {
                 // Whatever the toolbox could run as a command has to be recorded as one.
-                Tool::Bash => self.toolbox.shell().is_some(),
+                Tool::Bash | Tool::SendInput => self.toolbox.shell().is_some(),
                 Tool::UseTool => true,
                 _ => state.shared_prompt.offers(*tool),
             });
@@ -227,11 +227,11 @@ impl Session<'_> {
                     _ => Box::pin(self.direct_agents(tool, call, limit)).await.map(Vec::from_iter),
                 };
             }
-            Some(tool @ (Tool::Bash | Tool::UseTool)) => {
+            Some(tool @ (Tool::Bash | Tool::SendInput | Tool::UseTool)) => {
                 self.checkpoint(progress).await?;
                 self.journal.append(Entry::CallStarted { call_id: call.id.clone() });
                 self.journal.flush().await?;
-                if tool == Tool::Bash {
+                if tool != Tool::UseTool {
                     self.worktree.touch(Touched::Unknown);
                     progress.may_have_written = true;
                 }
@@ -243,26 +243,20 @@ impl Session<'_> {
         if first.is_read() && self.cancel.is_cancelled() {
             return Ok(Vec::new());
         }
-        steps.iter().zip(called).map(|(step, called)| self.take(step, called, progress)).collect()
+        called.into_iter().map(|called| self.take(called, progress)).collect()
     }
 
     /// A fault of the machine leaves the call unanswered, for a resumed session to handle.
-    fn take(
-        &mut self,
-        step: &Step,
-        called: Called,
-        progress: &mut Progress,
-    ) -> Result<Answer, Failure> {
+    fn take(&mut self, called: Called, progress: &mut Progress) -> Result<Answer, Failure> {
         let Called { result, verdict, touched, visited } = called;
         let has_written = !matches!(touched, Touched::Nothing);
+        let has_edited = matches!(touched, Touched::Paths(_));
         self.worktree.touch(touched);
         let effect = match verdict {
             Verdict::MachineFault => return Err(Failure::new(FailureKind::Storage, result.text)),
             Verdict::Malformed => Effect::Malformed,
             Verdict::Denied => Effect::Denied,
-            Verdict::Ran
-                if has_written && step.group() == Some(Group::Edit) && !result.is_error =>
-            {
+            Verdict::Ran if has_edited && !result.is_error => {
                 Effect::Edited(visited.iter().map(|path| self.masker.mask(path).into()).collect())
             }
             Verdict::Ran => Effect::None,
@@ -281,7 +275,7 @@ impl Session<'_> {
         results.filter(|result| result.is_error).find_map(|result| {
             let call = turn.said.calls.iter().find(|call| call.id == result.call_id)?;
             let group = Tool::named(&call.name).map(Tool::group);
-            (!matches!(group, Some(Group::Read | Group::Session))).then_some(call)
+            (!group.is_some_and(|it| it.only_reads() || it == Group::Session)).then_some(call)
         })
     }
 

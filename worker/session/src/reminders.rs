@@ -13,16 +13,22 @@ impl Session<'_> {
         if let Some(correction) = self.journal.state().loop_guard.correction.clone() {
             self.tell(Topic::Correction, &correction);
         }
-        let notices = self.toolbox.shell().map(Shell::take_notices).unwrap_or_default();
-        if !notices.is_empty() {
-            let shown = self.outputs.show(notices.join("\n"), self.window.turn_output() / 2);
-            self.tell(Topic::Job, &shown.await.map_err(storage_failure)?);
-            // A notice is returned only once, so it must be stored now.
-            self.journal.flush().await?;
-        }
+        let jobs = self.toolbox.shell().map(Shell::take_notices).unwrap_or_default();
+        self.pass_on(Topic::Job, jobs).await?;
+        self.pass_on(Topic::NewErrors, self.toolbox.take_new_errors()).await?;
         self.announce_children().await?;
         self.warn_of_budget();
         self.warn_of_turns();
+        Ok(())
+    }
+
+    async fn pass_on(&mut self, topic: Topic, notices: Vec<String>) -> Result<(), Failure> {
+        if !notices.is_empty() {
+            let shown = self.outputs.show(notices.join("\n"), self.window.turn_output() / 2);
+            self.tell(topic, &shown.await.map_err(storage_failure)?);
+            // A notice is returned only once, so it must be stored now.
+            self.journal.flush().await?;
+        }
         Ok(())
     }
 

@@ -392,7 +392,7 @@ impl State {
                 self.facts.directives.push((topic.clone(), text.clone()));
             }
             Topic::Children(children) => self.facts.note_children(children),
-            Topic::Job | Topic::Fork => {}
+            Topic::Job | Topic::NewErrors | Topic::Fork => {}
             Topic::JobsLost => self.jobs.clear(),
             Topic::BudgetLow => self.warned.budget = true,
             Topic::BudgetRaised => self.warned.budget = false,

@@ -9,9 +9,9 @@ mod key;
 use std::collections::HashSet;
 
 use orch_agents::hook::HookEvent;
-use orch_agents::message::ToolCall;
+use orch_agents::message::{ToolCall, ToolResult};
 use orch_agents::tool::{Group, Tier, Tool};
-use orch_process::output::TEXT_LIMIT;
+use orch_process::output::{Handle, TEXT_LIMIT};
 use orch_protocol::assignment::{Assignment, SessionSpec};
 use orch_protocol::outcome::Conclusion;
 use orch_protocol::trace::{Read, Trace};
@@ -60,7 +60,8 @@ impl Reader<'_> {
     /// The trace of a session that has just succeeded, if it may be reused.
     ///
     /// How much of a result a model is shown depends on the other calls of its turn. So the digests
-    /// come from reading again at the widest limit, which covers whatever was shown.
+    /// come from reading again at the widest limit, which covers whatever was shown. The web may
+    /// have changed since, so its digests come from what the session saw.
     pub async fn trace(
         &self,
         run_id: &str,
@@ -68,10 +69,13 @@ impl Reader<'_> {
         conclusion: &Conclusion,
     ) -> Option<Trace> {
         let mut reads = Vec::new();
-        for (call, failed) in reads_of(history)? {
-            let (digest, fails) = self.read(&call.name, &call.arguments).await?;
+        for (call, result) in reads_of(history)? {
+            let (digest, fails) = match is_from_web(call) {
+                true => (digest(&page(result)), result.is_error),
+                false => self.read(&call.name, &call.arguments).await?,
+            };
             // The session got a transient error, and answered without what it asked for.
-            if failed && !fails {
+            if result.is_error && !fails {
                 return None;
             }
             reads.push(Read { tool: call.name.clone(), arguments: call.arguments.clone(), digest });
@@ -103,24 +107,38 @@ impl Reader<'_> {
                 let skill = arguments["name"].as_str().and_then(|name| guidance.skill(name.trim()));
                 (json!(skill), skill.is_none())
             }
-            tool if tool.group() == Group::Read => {
+            tool if tool.group().only_reads() => {
                 let call =
                     ToolCall { id: String::new(), name: name.into(), arguments: arguments.into() };
                 let Called { result, visited, .. } =
                     self.toolbox.call(&call, TEXT_LIMIT, self.cancel).await;
                 let rules: Vec<_> = guidance.rules_for(&visited).collect();
-                (json!([result, rules]), result.is_error)
+                let seen =
+                    if tool.group().is_web() { page(&result) } else { json!([result, rules]) };
+                (seen, result.is_error)
             }
             _ => return None,
         };
-        let digest = blake3::hash(seen.to_string().as_bytes()).to_hex()[..32].to_owned();
-        (!self.cancel.is_cancelled()).then_some((digest, is_error))
+        (!self.cancel.is_cancelled()).then(|| (digest(&seen), is_error))
     }
 }
 
-/// The distinct calls by which a session read the repository, and whether each failed.
+fn digest(seen: &Value) -> String {
+    blake3::hash(seen.to_string().as_bytes()).to_hex()[..32].to_owned()
+}
+
+/// A page's handle is a digest of all of it, however much was shown. An error has none.
+fn page(result: &ToolResult) -> Value {
+    Handle::of_web_page(&result.text).map_or_else(|| json!(result.text), |handle| json!(handle))
+}
+
+fn is_from_web(call: &ToolCall) -> bool {
+    Tool::named(call.name.trim()).is_some_and(|tool| tool.group().is_web())
+}
+
+/// The distinct calls by which a session read the repository and the web, with their results.
 /// `None` if anything else shaped its result.
-fn reads_of(history: &[Entry]) -> Option<Vec<(&ToolCall, bool)>> {
+fn reads_of(history: &[Entry]) -> Option<Vec<(&ToolCall, &ToolResult)>> {
     let (mut reads, mut seen) = (Vec::new(), HashSet::new());
     let mut calls: &[ToolCall] = &[];
     for entry in history {
@@ -136,10 +154,10 @@ fn reads_of(history: &[Entry]) -> Option<Vec<(&ToolCall, bool)>> {
             Entry::Results(results) => {
                 for result in results.answers.iter().map(|answer| &answer.result) {
                     let call = calls.iter().find(|call| call.id == result.call_id)?;
-                    if is_a_read(call)?
-                        && seen.insert((&call.name, &call.arguments, result.is_error))
-                    {
-                        reads.push((call, result.is_error));
+                    let outcome =
+                        (result.is_error, is_from_web(call).then(|| digest(&page(result))));
+                    if is_a_read(call)? && seen.insert((&call.name, &call.arguments, outcome)) {
+                        reads.push((call, result));
                     }
                 }
             }
@@ -149,13 +167,13 @@ fn reads_of(history: &[Entry]) -> Option<Vec<(&ToolCall, bool)>> {
     Some(reads)
 }
 
-/// `None` for a call whose answer comes from outside the repository.
+/// `None` for a call whose answer cannot be asked for again.
 fn is_a_read(call: &ToolCall) -> Option<bool> {
     let Some(tool) = Tool::named(call.name.trim()) else { return Some(false) };
     match (tool, tool.group()) {
         // A handle is a digest of its text, and appears in the prompt or in another read's result.
         (Tool::ReadOutput | Tool::SubmitResult | Tool::UpdateTodos, _) => Some(false),
-        (Tool::LoadSkill, _) | (_, Group::Read) => Some(true),
+        (Tool::LoadSkill, _) | (_, Group::Read | Group::WebFetch | Group::WebSearch) => Some(true),
         // The tier refused it.
         (_, Group::Edit | Group::Shell | Group::Lead) => Some(false),
         (_, Group::Session | Group::Mcp) => None,

@@ -2,7 +2,7 @@
 
 use orch_agents::failure::Failure;
 use orch_agents::settings::OutputSpec;
-use orch_agents::tool::Group;
+use orch_agents::tool::{Group, Tool};
 use orch_base::git::CommitId;
 use orch_git::pool::{Touched, Worktree};
 use orch_process::Launcher;
@@ -12,11 +12,13 @@ use orch_protocol::outcome::Conclusion;
 use orch_protocol::transcript::Entry;
 use orch_session::SessionContext;
 use orch_tools::builtin::{Setup, Toolbox};
+use orch_tools::lsp;
+use orch_tools::web::Web;
 
 use super::TaskContext;
 
 /// Runs a session until it ends, on a worktree that was leased at `start`. None of its
-/// processes is left afterwards.
+/// processes is left afterwards, but for language servers, which cannot write to the worktree.
 pub(super) async fn run(
     task: &TaskContext<'_>,
     spec: &SessionSpec,
@@ -30,7 +32,14 @@ pub(super) async fn run(
         let launcher = Launcher::new(task.sandbox_config(worktree));
         Shell::new(launcher, task.outputs.clone(), state_dir)
     });
-    let toolbox = toolbox(task, spec, start, worktree, shell)?;
+    let toolbox = toolbox(task, spec, start, worktree, shell)?.with_languages(lsp::Access {
+        servers: task.worker.lsp.clone(),
+        definitions: spec.lsp.clone(),
+        place: lsp::Place {
+            sandbox_config: task.sandbox_config(worktree),
+            setup_home: worktree.setup_home(),
+        },
+    });
     let hooks = task.hooks(Some(worktree));
     task.outputs.forget_reads();
     let conclusion = orch_session::run(SessionContext {
@@ -51,11 +60,16 @@ pub(super) async fn run(
         cancel: task.cancel,
     })
     .await;
-    if let Some(shell) = toolbox.shell() {
-        shell.close().await;
-    }
-    if task.has_session_hooks() {
+    let warnings = toolbox.close().await;
+    let has_free_server =
+        task.assignment.sandbox.disabled && !spec.lsp.is_empty() && toolbox.shell().is_some();
+    if task.has_session_hooks() || has_free_server {
         worktree.touch(Touched::Unknown);
+    }
+    // The conclusion is paid for, and stands even if the coordinator cannot be told.
+    let warnings = warnings.iter().map(|text| task.masker().mask(text).into_owned()).collect();
+    if let Err(failure) = task.warn(warnings).await {
+        tracing::warn!("a language server's warning was lost: {failure}");
     }
     Ok(conclusion)
 }
@@ -81,6 +95,10 @@ pub(super) fn toolbox(
         masker: task.masker().clone(),
         shell,
     })?;
-    let toolbox = toolbox.with_edit_format(spec.agent.edit_format).with_history(history);
+    let (network, variables) = (&task.assignment.sandbox.network, &task.worker.variables);
+    let search = spec.web_search.as_ref().filter(|_| spec.agent.lists(Tool::WebSearch));
+    let web = Web::new(network.clone(), search, variables.clone())?;
+    let toolbox =
+        toolbox.with_edit_format(spec.agent.edit_format).with_history(history).with_web(web);
     Ok(toolbox.with_mcp(mcp.ok_or_else(Failure::cancelled)??))
 }

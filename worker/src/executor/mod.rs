@@ -24,6 +24,7 @@ use orch_agents::checkout::{self, UntrustedCheckout};
 use orch_providers::Machine;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::network::HostRule;
@@ -36,7 +37,7 @@ use orch_protocol::link::Link;
 use orch_protocol::outcome::{Conclusion, Outcome};
 use orch_protocol::transcript::{self, Entry};
 use orch_providers::metered::MeteredClient;
-use orch_tools::mcp::Servers;
+use orch_tools::{lsp, mcp};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -73,7 +74,10 @@ pub struct Worker {
     /// Where `workspace.setup` has connected on the base, even if it failed.
     setup_hosts: Mutex<BTreeSet<HostRule>>,
     /// `None` once the worker is closed.
-    mcp: Mutex<Option<Servers>>,
+    mcp: Mutex<Option<mcp::Servers>>,
+    lsp: lsp::Servers,
+    /// Orch's environment.
+    variables: Arc<BTreeMap<String, String>>,
 }
 
 impl Worker {
@@ -98,10 +102,28 @@ impl Worker {
         let masker = Masker::of_environment(&variables, &config.key_variables);
         let candidates = masker.exemptible().into_iter().map(str::to_owned).collect();
         let masker = masker.except(pool.find_texts(base, candidates).await?);
-        let mcp = Servers::new(config.project_dir.clone(), config.key_variables.clone(), variables);
+        let mcp = mcp::Servers::new(
+            config.project_dir.clone(),
+            config.key_variables.clone(),
+            variables.clone(),
+        );
+        let (lsp, variables) =
+            (lsp::Servers::new(&config.temp_dir), Arc::new(variables.into_iter().collect()));
         let (mcp, base) = (Mutex::new(Some(mcp)), base.clone());
         let (is_public, base_setup, setup_hosts) = Default::default();
-        Ok(Self { config, pool, client, base, masker, is_public, base_setup, setup_hosts, mcp })
+        Ok(Self {
+            config,
+            pool,
+            client,
+            base,
+            masker,
+            is_public,
+            base_setup,
+            setup_hosts,
+            mcp,
+            lsp,
+            variables,
+        })
     }
 
     pub fn masker(&self) -> &Masker {
@@ -112,9 +134,10 @@ impl Worker {
         &self.client
     }
 
-    /// Stops the MCP servers. Call it once no task is running.
+    /// Stops the MCP and language servers. Call it once no task is running.
     pub async fn close(&self) {
         self.mcp.lock().take();
+        self.lsp.close().await;
     }
 
     /// Once `cancel` fires, saves the work so far and returns promptly.

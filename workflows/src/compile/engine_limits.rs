@@ -7,9 +7,10 @@ use orch_agents::model::Model;
 use orch_agents::permission::Permissions;
 use orch_agents::provider::Api;
 use orch_agents::settings::EditFormat;
-use orch_agents::tool::Tier;
+use orch_agents::tool::{Tier, Tool};
 
 use super::graph::{Graph, RawTask};
+use super::language_servers::has_lsp;
 use crate::diagnostic::{Diagnostic, Diagnostics};
 use crate::plan::Plan;
 use crate::reader::Fields;
@@ -103,6 +104,8 @@ impl Checker<'_> {
             ("the workflow's `context`", self.top.get("context").is_some()),
             ("the workflow's `memory`", plan.memory()),
             ("the workflow's `mcp`", plan.mcp().iter().any(|it| session.tier.covers(it.tier))),
+            ("the workflow's `lsp`", !plan.lsp().is_empty() && has_lsp(agent, session.tier)),
+            ("`web_search`", plan.web_search().is_some() && agent.lists(Tool::WebSearch)),
             ("hooks inside a session", plan.hooks().iter().any(|it| it.event.is_in_session())),
         ];
         let refused = settings.into_iter().filter(|(_, is_set)| *is_set).map(|(what, _)| {

@@ -1,9 +1,10 @@
-//! What a workflow runs beside its tasks: the worktrees' setup, hooks and MCP servers.
+//! What a workflow runs beside its tasks: the worktrees' setup, hooks, MCP servers and search.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use orch_agents::hook::{Hook, HookEvent, OnError};
-use orch_agents::settings::{McpServer, McpTransport, Workspace};
+use orch_agents::settings::{McpServer, McpTransport, SearchEndpoint, Workspace};
 use orch_agents::tool::Tier;
 
 use super::inputs::Inputs;
@@ -14,7 +15,7 @@ use crate::keys;
 use crate::reader::{Fields, parse_choice};
 use crate::span::Span;
 use crate::template::Data;
-use crate::yaml::{Entry, Node};
+use crate::yaml::{Content, Entry, Node};
 
 const HOOK_TIMEOUT: Duration = Duration::from_secs(60);
 const EVENTS: [&str; 14] = [
@@ -196,12 +197,7 @@ fn server(
     let args = fields.read_each("args", report, literal);
     let env = fields.named("env", report).iter().filter_map(|entry| report.keep(variable(entry)));
     let env = env.collect();
-    let url = fields.read("url", report, |node| match node.word()? {
-        url if url.starts_with("${") => Ok(url),
-        _ => providers::address(node),
-    });
-    let headers = fields.named("headers", report).iter();
-    let headers = headers.filter_map(|entry| report.keep(providers::header(entry))).collect();
+    let (url, headers) = (fields.read("url", report, address), headers(fields, report));
     let transport = match (fields.get("command"), fields.get("url")) {
         (Some(_), None) => {
             fields.forbid(&["headers"], "is for a server with `url`", "use `env`", report);
@@ -209,7 +205,7 @@ fn server(
         }
         (None, Some(_)) => {
             fields.forbid(&["args", "env"], "is for a server with `command`", "remove it", report);
-            McpTransport::Http { url: url?.into(), headers }
+            McpTransport::Http { url: url?, headers }
         }
         _ => {
             let error = key.error("expected exactly one of `command` and `url`");
@@ -218,6 +214,32 @@ fn server(
         }
     };
     Some(McpServer { name: name.to_string(), transport, tier, untrusted_checkout: None })
+}
+
+pub(super) fn web_search(top: Fields<'_>, report: &mut Diagnostics) -> Option<SearchEndpoint> {
+    let node = top.get("web_search")?;
+    if !matches!(node.content, Content::Map(_)) {
+        return Some(SearchEndpoint { url: report.keep(address(node))?, headers: BTreeMap::new() });
+    }
+    let fields = Fields::of(node, &keys::WEB_SEARCH, report)?;
+    if fields.get("url").is_none() && fields.unknown_keys().next().is_none() {
+        report.push(node.span.error("`web_search` names no server").hint("give it `url`"));
+    }
+    let headers = headers(fields, report);
+    Some(SearchEndpoint { url: fields.read("url", report, address)?, headers })
+}
+
+/// One that starts with a variable is checked where that is expanded.
+fn address(node: &Node) -> Read<String> {
+    match node.word()? {
+        url if url.starts_with("${") => Ok(url.into()),
+        _ => providers::address(node).map(Into::into),
+    }
+}
+
+fn headers(fields: Fields<'_>, report: &mut Diagnostics) -> BTreeMap<String, String> {
+    let entries = fields.named("headers", report).iter();
+    entries.filter_map(|entry| report.keep(providers::header(entry))).collect()
 }
 
 pub(super) fn variable(Entry { name, key, value }: &Entry) -> Read<(String, String)> {

@@ -13,6 +13,7 @@ mod for_each;
 mod graph;
 mod inputs;
 mod kinds;
+mod language_servers;
 mod model_choice;
 mod model_entries;
 mod output;
@@ -221,6 +222,8 @@ fn read(
         workspace: extensions::workspace(top, &inputs, setup_limit, report),
         hooks: extensions::hooks(top, overrides.max_tier, report).into(),
         mcp: extensions::mcp(top, overrides.max_tier, report).into(),
+        lsp: language_servers::read(top, &tasks, report).into(),
+        web_search: extensions::web_search(top, report),
         memory: top.read("memory", report, Node::boolean).unwrap_or(false),
         min_severity: min_severity(top, &inputs, report),
         branch_prefix: overrides.branch_prefix.clone(),

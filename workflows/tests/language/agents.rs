@@ -23,14 +23,14 @@ fn an_ordinary_claude_code_file_loads() {
     let description =
         "Use when: code changed. <example>\nContext: a review\nuser: \"Look\" again\n</example>";
     let plan = claude(&format!(
-        "description: {description}\ntools: Read, Grep, Bash, WebFetch, LSP\nmodel: sonnet\ncolor: red\nmaxTurns: 7"
+        "description: {description}\ntools: Read, Grep, Bash, WebFetch, NotebookRead, LSP\nmodel: sonnet\ncolor: red\nmaxTurns: 7"
     ))
     .plan();
     let agent = agent(&plan);
     assert_eq!((&*agent.description, &*agent.prompt), (description, "Be brief."));
     assert_eq!((agent.tier, agent.max_turns), (Tier::Execute, Some(7)));
     assert_eq!(plan.tasks()[0].fixed_model().unwrap().id.to_string(), "mock/small");
-    assert_says(plan.warnings(), "does not have these tools: WebFetch");
+    assert_says(plan.warnings(), "does not have these tools: NotebookRead");
     assert_says(plan.warnings(), "does not use Anthropic");
 }
 

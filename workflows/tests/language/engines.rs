@@ -44,6 +44,8 @@ fn a_setting_that_an_engine_cannot_honour_is_an_error() {
         ("", "context: {compact_at: 50}", "`context`"),
         ("", "memory: true", "`memory`"),
         ("", "mcp: {s: {command: s}}", "`mcp`"),
+        ("", "lsp: [pyright]", "`lsp`"),
+        ("", "web_search: https://search.test", "`web_search`"),
         ("", "hooks: {pre_tool_use: {run: guard}}", "hooks inside a session"),
         ("sandbox: false", "", "only in the sandbox"),
         ("sandbox: {env: OPENAI_API_KEY}", "", "past the cap with OPENAI_API_KEY"),

@@ -7,6 +7,7 @@ mod commands;
 mod engines;
 mod files;
 mod guidance;
+mod language_servers;
 mod mistakes;
 mod pipelines;
 mod plans;

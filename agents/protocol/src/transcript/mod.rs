@@ -152,6 +152,8 @@ pub enum Topic {
     Rules(String),
     Job,
     JobsLost,
+    /// Errors that a language server found after an edit had been answered.
+    NewErrors,
     BudgetLow,
     BudgetRaised,
     TurnsLow,

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use orch_agents::engine::Engine;
 use orch_agents::failure::Failure;
-use orch_process::{Exit, Launch, Launcher, Pipe, Process, SpawnError, StderrTail};
+use orch_process::{Exit, Launch, Launcher, Pipe, Process, SpawnError, StderrTail, Streams};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe::Sender;
@@ -48,7 +48,7 @@ impl<'a> Child<'a> {
             args: args.map(Into::into).collect(),
             cwd: self.launcher.worktree_inside(),
             stdin: None,
-            merge_stderr: false,
+            streams: Streams::Separate,
         };
         let (mut process, stdin) = match self.launcher.spawn_with_pipe(launch).await {
             Err(SpawnError::Failed(error)) => {

@@ -46,6 +46,7 @@ pub use self::freeze::Changes;
 use self::kept::Kept;
 pub use self::omissions::{MAX_NEW_FILE_BYTES, Omission, Omissions};
 use self::private::Template;
+pub use self::setup_copy::SetupHome;
 use self::setup_store::SetupStore;
 pub use self::setup_store::SetupTurn;
 use self::slot::{LockedSlot, Mark};

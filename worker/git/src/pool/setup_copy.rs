@@ -160,6 +160,25 @@ pub(super) fn copy_all(from: &Path, to: &Path, mut paths: Vec<PathBuf>) -> Resul
         .map(drop)
 }
 
+/// What a setup put in the home folder of commands, as it was before any task used it.
+#[derive(Clone)]
+pub struct SetupHome(pub(super) Arc<SetupResult>);
+
+impl SetupHome {
+    /// Blocks.
+    pub fn copy_to(&self, folder: &Path) -> Result<()> {
+        let Some(home) = self.0.home() else { return Ok(()) };
+        let names = disk::entries(&home)?.into_iter().map(|entry| entry.file_name().into());
+        copy_all(&home, folder, names.collect())
+    }
+}
+
+impl PartialEq for SetupHome {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.files() == other.0.files()
+    }
+}
+
 struct Mirror<'a> {
     from: &'a Path,
     to: &'a Path,

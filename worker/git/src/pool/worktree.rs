@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::checkout::CheckoutPaths;
 use super::freeze::Changes;
+use super::setup_copy::SetupHome;
 use super::setup_store::{Fit, SetupTurn};
 use super::working_copy::{Touches, WorkingCopy};
 use super::{Omissions, Pool, Readers};
@@ -86,6 +87,12 @@ impl Worktree {
     /// The home folder of commands. It holds what the setup put there, and may not exist yet.
     pub fn home(&self) -> &Path {
         &self.places.home
+    }
+
+    /// `None` if it has no result of a setup.
+    pub fn setup_home(&self) -> Option<SetupHome> {
+        let Hold::Exclusive { working_copy, .. } = &self.hold else { return None };
+        Some(SetupHome(working_copy.lock().as_ref()?.checkout.kept.setup.as_ref()?.result.clone()))
     }
 
     /// The private git directory. Commands may write to it and to [`Worktree::path`].

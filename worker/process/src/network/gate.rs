@@ -24,8 +24,9 @@ const MOST_REFUSALS: usize = 5;
 
 pub(super) type Resolver = fn(Destination) -> BoxFuture<'static, io::Result<Vec<IpAddr>>>;
 
+/// Why the proxy made no connection.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum ConnectError {
+pub enum ConnectError {
     #[error("{0}")]
     Refused(String),
     #[error("Orch's proxy cannot reach {0}: {1}")]
@@ -45,6 +46,7 @@ pub(crate) struct Gate {
     pub(super) closing: CancellationToken,
     used: Mutex<BTreeSet<HostRule>>,
     refusals: Mutex<BTreeSet<String>>,
+    pub(super) last_error: Mutex<Option<ConnectError>>,
 }
 
 impl Gate {
@@ -65,6 +67,7 @@ impl Gate {
             closing,
             used: Mutex::default(),
             refusals: Mutex::default(),
+            last_error: Mutex::default(),
         }
     }
 

@@ -8,18 +8,19 @@ mod upstream;
 mod variables;
 
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::TcpListener;
 use std::sync::Arc;
 
 use orch_agents::network::{Destination, HostRule, Network};
 use serde::{Deserialize, Serialize};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
+pub use self::gate::ConnectError;
 pub(crate) use self::gate::Gate;
 use self::upstream::Upstream;
 pub(crate) use self::variables::bypass_proxy_for_loopback;
-use crate::environment::Variables;
-use crate::{Doing, SandboxConfig};
+use crate::SandboxConfig;
+use crate::environment::{self, Variables};
 
 /// The proxy's port in a network namespace. It is above the ports that Linux hands out.
 const PROXY_PORT: u16 = 61_080;
@@ -33,6 +34,37 @@ pub(crate) enum Reach {
     /// These ports of loopback: the proxy's, and then those that `sandbox.network` lists.
     Ports(Vec<u16>),
     Everything,
+}
+
+/// The same proxy, for a request that orch makes for a model. Dropping it closes it.
+pub struct Proxy {
+    gate: Arc<Gate>,
+    port: u16,
+    _close_on_drop: DropGuard,
+}
+
+impl Proxy {
+    pub fn start(network: &Network) -> io::Result<Self> {
+        let rules = match network {
+            Network::Closed => Some(Vec::new()),
+            Network::Hosts(rules) => Some(rules.clone()),
+            Network::Open => None,
+        };
+        let (upstream, closing) =
+            (Upstream::of(&environment::of_orch())?, CancellationToken::new());
+        let gate = Arc::new(Gate::new(rules, upstream, closing.clone()));
+        let port = proxy::serve_on_machine(&gate)?;
+        Ok(Self { gate, port, _close_on_drop: closing.drop_guard() })
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port)
+    }
+
+    /// A client cannot tell the proxy's own errors from a server's, or see those of a tunnel.
+    pub fn take_error(&self) -> Option<ConnectError> {
+        self.gate.last_error.lock().take()
+    }
 }
 
 /// The proxy of one session.
@@ -67,9 +99,7 @@ impl Egress {
             )));
         }
         if !is_in_namespace {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).doing("start the proxy")?;
-            egress.port = listener.local_addr()?.port();
-            proxy::serve(listener, &egress.gate, proxy::Service::SharedProxy)?;
+            egress.port = proxy::serve_on_machine(&egress.gate)?;
         }
         Ok(Some(egress))
     }

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::gate::{ConnectError, Gate, Route};
 use super::upstream;
+use crate::Doing;
 
 /// An `accept` fails while orch is out of descriptors, and would fail again at once.
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
@@ -32,6 +33,14 @@ pub(super) enum Service {
     SharedProxy,
     /// Leads to this port of the machine's loopback.
     Forward(u16),
+}
+
+/// Serves on a free port of the machine's loopback, and returns that port.
+pub(super) fn serve_on_machine(gate: &Arc<Gate>) -> io::Result<u16> {
+    let listener =
+        std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).doing("start the proxy")?;
+    let port = listener.local_addr()?.port();
+    serve(listener, gate, Service::SharedProxy).map(|()| port)
 }
 
 /// Serves until the session closes.
@@ -112,9 +121,12 @@ async fn respond(
         Some(to) if uri.scheme_str() == Some("http") => forward(request, &to, &gate).await,
         _ => Ok(text(StatusCode::BAD_REQUEST, "Orch's proxy takes CONNECT, or an http:// URL")),
     };
-    Ok(response.unwrap_or_else(|error| match error {
-        ConnectError::Refused(_) => text(StatusCode::FORBIDDEN, &error.to_string()),
-        ConnectError::Unreachable(..) => text(StatusCode::BAD_GATEWAY, &error.to_string()),
+    Ok(response.unwrap_or_else(|error| {
+        let status = match error {
+            ConnectError::Refused(_) => StatusCode::FORBIDDEN,
+            ConnectError::Unreachable(..) => StatusCode::BAD_GATEWAY,
+        };
+        text(status, &gate.last_error.lock().insert(error).to_string())
     }))
 }
 

@@ -71,13 +71,18 @@ impl Disk {
 
     pub(super) fn store(&mut self, text: &str) -> io::Result<(Handle, Log)> {
         let handle = Handle::for_text(text);
-        let mut log = match self.find(&handle)? {
-            Found::Kept(log) if log.is_complete() => return Ok((handle, log)),
-            _ => self.create(&handle)?,
+        self.store_as(&handle, text).map(|log| (handle, log))
+    }
+
+    /// `handle` is a digest of `text`.
+    pub(super) fn store_as(&mut self, handle: &Handle, text: &str) -> io::Result<Log> {
+        let mut log = match self.find(handle)? {
+            Found::Kept(log) if log.is_complete() => return Ok(log),
+            _ => self.create(handle)?,
         };
         log.append(text)?;
-        self.finish(&handle, &mut log)?;
-        Ok((handle, log))
+        self.finish(handle, &mut log)?;
+        Ok(log)
     }
 
     pub(super) fn begin_command(&mut self) -> io::Result<(Handle, Log)> {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 const ARCHIVE: &str = "history";
 const COMMAND: &str = "cmd_";
 const TEXT: &str = "out_";
+const WEB: &str = "web_";
 const DIGITS: usize = 12;
 
 /// Always a plain file name, so no handle can lead out of its session's folder.
@@ -24,12 +25,25 @@ impl Handle {
     }
 
     pub(super) fn for_text(text: &str) -> Self {
-        Self(format!("{TEXT}{}", &blake3::hash(text.as_bytes()).to_hex()[..DIGITS]))
+        Self::digest(TEXT, text)
+    }
+
+    pub(super) fn for_web(text: &str) -> Self {
+        Self::digest(WEB, text)
+    }
+
+    fn digest(prefix: &str, text: &str) -> Self {
+        Self(format!("{prefix}{}", &blake3::hash(text.as_bytes()).to_hex()[..DIGITS]))
+    }
+
+    /// The handle of the text from the web that `shown` is a page of. It is the same for all pages.
+    pub fn of_web_page(shown: &str) -> Option<Self> {
+        Self::parse(shown.strip_prefix('[')?.split(' ').next()?).filter(Self::is_web)
     }
 
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim();
-        let digits = text.strip_prefix(COMMAND).or_else(|| text.strip_prefix(TEXT));
+        let digits = [COMMAND, TEXT, WEB].into_iter().find_map(|prefix| text.strip_prefix(prefix));
         let is_id = |id: &str| id.len() == DIGITS && id.bytes().all(|b| b.is_ascii_hexdigit());
         (text == ARCHIVE || digits.is_some_and(is_id)).then(|| Self(text.to_owned()))
     }
@@ -40,6 +54,10 @@ impl Handle {
 
     pub(super) fn is_archive(&self) -> bool {
         self.0 == ARCHIVE
+    }
+
+    pub(super) fn is_web(&self) -> bool {
+        self.0.starts_with(WEB)
     }
 
     pub(super) fn is_command(&self) -> bool {

@@ -10,6 +10,8 @@ use tokio::time::Instant;
 use super::handle::Handle;
 use super::search::Match;
 
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
 pub struct Live {
     pub(super) handle: Handle,
     pub(super) progress: watch::Sender<Progress>,
@@ -23,6 +25,8 @@ pub struct Live {
 #[derive(Clone, Default)]
 pub(super) struct Progress {
     pub len: u64,
+    /// How often output has arrived, even if it added no text.
+    pub writes: u64,
     /// A last line that has no newline yet, or a count of repeats. It is not in the log yet.
     pub unfinished: String,
     /// When watched lines can be delivered, if any are waiting.
@@ -50,11 +54,19 @@ impl Live {
         self.progress.borrow().len
     }
 
+    pub(crate) fn writes(&self) -> u64 {
+        self.progress.borrow().writes
+    }
+
+    pub(crate) fn unfinished(&self) -> String {
+        self.progress.borrow().unfinished.clone()
+    }
+
     pub fn cursor(&self) -> u64 {
         self.cursor.load(Ordering::Relaxed)
     }
 
-    pub(super) fn mark_read(&self, offset: u64) {
+    pub(crate) fn mark_read(&self, offset: u64) {
         self.cursor.fetch_max(offset, Ordering::Relaxed);
     }
 
@@ -75,6 +87,22 @@ impl Live {
     /// The ending, if there is one and the model has not been told of it.
     pub(crate) fn take_ending(&self) -> Option<String> {
         self.ending().filter(|_| !self.end_was_told.swap(true, Ordering::Relaxed))
+    }
+
+    /// Waits for the end or the alarm, as long as a model has asked to.
+    pub(crate) async fn wait_for_end(&self, seconds: f64) {
+        let limit = Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(LONGEST_WAIT);
+        self.wait(limit.min(LONGEST_WAIT), |_| false).await;
+    }
+
+    /// Waits for output beyond the first `writes` and then for a `pause`, within `limit`.
+    pub(crate) async fn wait_for_pause(&self, mut writes: u64, pause: Duration, limit: Duration) {
+        let latest = Instant::now() + limit;
+        self.wait(limit, |progress| progress.writes > writes).await;
+        while self.writes() > writes && Instant::now() < latest {
+            writes = self.writes();
+            self.wait(pause, |progress| progress.writes > writes).await;
+        }
     }
 
     /// Waits for the end, the alarm or `enough`, but no longer than `limit`.

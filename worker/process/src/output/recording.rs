@@ -115,6 +115,7 @@ impl Recording {
         }
         self.live.progress.send_modify(|progress| {
             progress.len = self.log.len();
+            progress.writes += 1;
             progress.unfinished = unfinished;
         });
         Ok(())

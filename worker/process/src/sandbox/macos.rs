@@ -5,6 +5,7 @@ use std::io;
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::process::Command;
 
 use super::{Policy, Protection, Unavailable, seatbelt};
@@ -22,9 +23,13 @@ pub(crate) fn command(program: &OsStr, policy: &Policy) -> Command {
     command
 }
 
-/// [`command`] has done all of it.
-pub(crate) fn confine(_: &mut Command, _: &Policy) -> io::Result<()> {
-    Ok(())
+/// [`command`] has done all but attach the streams.
+pub(crate) fn confine(
+    command: &mut Command,
+    _: &Policy,
+    attach: impl FnOnce(&mut Command) -> io::Result<Option<PathBuf>>,
+) -> io::Result<()> {
+    attach(command).map(drop)
 }
 
 pub(crate) fn share_namespaces(

@@ -13,6 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::JobStatus;
 use super::capture::{Capture, Observer};
 use super::scratch::Scratch;
+use super::terminal::Terminal;
 use super::watch::Watch;
 use crate::output::{Live, Pattern, Recording};
 use crate::{Exit, Launcher, Process};
@@ -71,6 +72,7 @@ pub(super) struct Parts {
     pub recording: Recording,
     pub timeout: Option<Duration>,
     pub watch: Option<Pattern>,
+    pub terminal: Option<Terminal>,
 }
 
 /// Dropping it stops the command.
@@ -86,10 +88,14 @@ pub(super) struct Job {
 struct Watcher {
     live: Arc<Live>,
     watch: Option<Arc<Mutex<Watch>>>,
+    terminal: Option<Arc<Mutex<Terminal>>>,
 }
 
 impl Observer for Watcher {
-    fn observe(&mut self, _: &[u8], text: &str) {
+    fn observe(&mut self, bytes: &[u8], text: &str) {
+        if let Some(terminal) = &self.terminal {
+            terminal.lock().draw(bytes);
+        }
         if let Some(mut watch) = self.watch.as_deref().map(Mutex::lock) {
             watch.scan(text);
             self.live.set_alarm(watch.due());
@@ -99,10 +105,12 @@ impl Observer for Watcher {
 
 impl Job {
     pub(super) fn start(parts: Parts) -> Arc<Self> {
-        let Parts { label, launcher, scratch, process, recording, timeout, watch } = parts;
+        let Parts { label, launcher, scratch, process, recording, timeout, watch, terminal } =
+            parts;
         let live = Arc::clone(recording.live());
         let watch = watch.map(|pattern| Arc::new(Mutex::new(Watch::new(pattern))));
-        let watcher = Watcher { live: Arc::clone(&live), watch };
+        let terminal = terminal.map(|terminal| Arc::new(Mutex::new(terminal)));
+        let watcher = Watcher { live: Arc::clone(&live), watch, terminal };
         let capture = Capture::new(recording, watcher.clone());
         let (announce, ending) = channel::channel(None);
         let stop = CancellationToken::new();
@@ -118,6 +126,10 @@ impl Job {
 
     pub(super) fn live(&self) -> &Arc<Live> {
         &self.watcher.live
+    }
+
+    pub(super) fn terminal(&self) -> Option<&Mutex<Terminal>> {
+        self.watcher.terminal.as_deref()
     }
 
     /// Returns once the processes are gone and the output is on disk.

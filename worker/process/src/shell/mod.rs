@@ -5,10 +5,13 @@
 //! shell.
 
 mod capture;
+mod interact;
 mod job;
+mod keys;
 mod scratch;
 mod script;
 mod state;
+mod terminal;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -24,12 +27,14 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
+pub use self::interact::{ReadScreen, SendInput};
 use self::job::{Ending, Job};
 use self::scratch::Scratch;
 pub use self::script::{ScriptResult, run_script};
 use self::state::{Role, State, StateStore};
+use self::terminal::Terminal;
 use crate::output::{COMMAND_LIMIT, Handle, Outputs, Pattern, SMALLEST_LIMIT};
-use crate::{Launcher, SpawnError};
+use crate::{Launcher, SpawnError, Streams};
 
 /// When a foreground command without a timeout becomes a job.
 pub(crate) const BACKGROUND_AFTER: Duration = Duration::from_secs(120);
@@ -47,6 +52,9 @@ pub struct Bash {
     /// Text or a regular expression. The job's lines that match arrive as notices. It
     /// implies `background`, unless that is given.
     pub watch: Option<String>,
+    /// Runs it on a pseudo-terminal, and so as a job.
+    #[serde(default)]
+    pub tty: bool,
 }
 
 impl Bash {
@@ -55,7 +63,7 @@ impl Bash {
     }
 
     fn is_job(&self) -> bool {
-        self.background.unwrap_or(self.watch().is_some())
+        self.tty || self.background.unwrap_or(self.watch().is_some())
     }
 }
 
@@ -116,13 +124,17 @@ impl Shell {
         if cancel.is_cancelled() {
             return Err("The command was not run: the task was cancelled.".to_owned());
         }
-        let started = self.start(&args.command, role, timeout, watch).await;
+        let started = self.start(&args, role, timeout, watch).await;
         let (job, before, scratch) = started.map_err(|error| {
             self.outputs.masker().mask(&format!("The command was not run: {error}")).into_owned()
         })?;
         let mut notes = Vec::from_iter(self.memory.take_resume_note());
         if role == Role::Job {
             notes.push(format!("Started as a background job. {}", self.adopt(&job)));
+            if args.tty {
+                notes.push(interact::instructions());
+                return self.answer(&job, 0, notes, limit_chars, cancel).await;
+            }
             return Ok(self.reply(String::new(), &notes));
         }
 
@@ -162,11 +174,7 @@ impl Shell {
 
     /// Stops a job, and returns its unread output.
     pub async fn stop_job(&self, handle: &str, limit_chars: usize) -> Result<String, String> {
-        let is_named = |job: &&Arc<Job>| job.live().handle().as_str() == handle.trim();
-        let Some(job) = self.jobs.lock().iter().find(is_named).cloned() else {
-            let handle = clip(&self.outputs.masker().mask(handle), 60);
-            return Err(format!("This session has no job `{handle}`. {}", self.list_jobs()));
-        };
+        let job = self.job(handle)?;
         let notes = [format!("The job {}.", job.stop().await)];
         job.live().take_ending();
         let text = self.outputs.unread(job.live(), room(limit_chars, &notes)).await;
@@ -188,6 +196,15 @@ impl Shell {
         let jobs = self.jobs.lock().clone();
         futures_util::future::join_all(jobs.iter().map(|job| job.stop())).await;
         self.launcher.close().await;
+    }
+
+    fn job(&self, handle: &str) -> Result<Arc<Job>, String> {
+        let is_named = |job: &&Arc<Job>| job.live().handle().as_str() == handle.trim();
+        let job = self.jobs.lock().iter().find(is_named).cloned();
+        job.ok_or_else(|| {
+            let handle = clip(&self.outputs.masker().mask(handle), 60);
+            format!("This session has no job `{handle}`. {}", self.list_jobs())
+        })
     }
 
     /// Validates the arguments and returns the timeout.
@@ -214,7 +231,7 @@ impl Shell {
 
     async fn start(
         &self,
-        command: &str,
+        Bash { command, tty, .. }: &Bash,
         role: Role,
         timeout: Option<Duration>,
         watch: Option<Pattern>,
@@ -222,7 +239,13 @@ impl Shell {
         let (prelude, before) = self.memory.prelude(command, role).await?;
         let scratch = Arc::new(Scratch::create(self.launcher.temp_dir(), prelude).await?);
         let recording = self.outputs.record().await?;
-        let process = self.launcher.spawn(self.memory.launch(&scratch)).await?;
+        let (process, terminal) = if *tty {
+            let launch = self.memory.launch(&scratch, Streams::Terminal);
+            let (process, input) = self.launcher.spawn_with_pipe(launch).await?;
+            (process, Some(Terminal::new(input.into_nonblocking_fd()?.into())))
+        } else {
+            (self.launcher.spawn(self.memory.launch(&scratch, Streams::Merged)).await?, None)
+        };
         let job = Job::start(job::Parts {
             label: clip(&self.outputs.masker().mask(command), 80),
             launcher: Arc::clone(&self.launcher),
@@ -231,6 +254,7 @@ impl Shell {
             recording,
             timeout,
             watch,
+            terminal,
         });
         Ok((job, before, scratch))
     }

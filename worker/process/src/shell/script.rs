@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::capture::{Capture, Observer};
 use super::scratch::Scratch;
 use crate::output::{COMMAND_LIMIT, Outputs};
-use crate::{Exit, Launch, Launcher};
+use crate::{Exit, Launch, Launcher, Streams};
 
 const LARGEST_STDOUT: usize = 16 << 20;
 const DRIVER: &str = r#"__orch_script=$(<"$1"); shift; eval "$__orch_script""#;
@@ -68,7 +68,7 @@ pub async fn run_script(
         args,
         cwd: launcher.worktree_inside(),
         stdin: None,
-        merge_stderr: !want_stdout,
+        streams: if want_stdout { Streams::Separate } else { Streams::Merged },
     };
     let mut process = launcher.spawn(launch).await?;
     let log_pipe = process.take_stderr().or_else(|| process.take_stdout());

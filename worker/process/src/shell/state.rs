@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use super::scratch::{LARGEST_REPORT, Scratch};
-use crate::{Launch, Launcher};
+use crate::{Launch, Launcher, Streams};
 
 const FILE: &str = "shell.json";
 const PRELUDE: &str = include_str!("prelude.bash");
@@ -94,16 +94,10 @@ impl StateStore {
         Ok((script, loaded.state))
     }
 
-    pub(super) fn launch(&self, scratch: &Scratch) -> Launch {
+    pub(super) fn launch(&self, scratch: &Scratch, streams: Streams) -> Launch {
         let mut args = ["--noprofile", "--norc", "-c", DRIVER, "bash"].map(Into::into).to_vec();
         args.extend([scratch.script().into(), scratch.report().into()]);
-        Launch {
-            program: "bash".into(),
-            args,
-            cwd: self.0.worktree.clone(),
-            stdin: None,
-            merge_stderr: true,
-        }
+        Launch { program: "bash".into(), args, cwd: self.0.worktree.clone(), stdin: None, streams }
     }
 
     pub(super) fn take_resume_note(&self) -> Option<String> {

@@ -373,3 +373,19 @@ async fn a_script_gives_its_standard_output_whole_or_not_at_all() {
     assert_eq!(huge.stdout, Err(StdoutTooLarge));
     assert_eq!(huge.shown, "[17000000 bytes of binary data]\n");
 }
+
+#[tokio::test]
+async fn a_terminal_is_the_commands_own_in_every_sandbox() {
+    for fixture in Fixture::at_every_level() {
+        let session = Session::on(fixture);
+        let command = "read -r name </dev/tty; \
+                       echo \"$name $(stty size) $(tty | cut -c-8) $TERM ${CI-no}\" >/dev/stderr";
+        let handle = session.start(Bash { tty: true, ..bash(command) }).await;
+        let input = SendInput { handle: handle.clone(), text: "PLUM\n".into() };
+        session.shell.send_input(input, usize::MAX, &CancellationToken::new()).await.unwrap();
+        let screen = session.shell.read_screen(ReadScreen { handle, wait: Some(60.0) }).await;
+        let screen = screen.unwrap();
+        assert!(screen.starts_with("PLUM\nPLUM 40 120 /dev/pts screen-256color no\n"), "{screen}");
+        session.shell.close().await;
+    }
+}

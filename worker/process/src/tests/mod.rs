@@ -21,7 +21,8 @@ async fn a_command_reports_its_output_and_exit() {
 async fn stderr_can_be_kept_apart() {
     let fixture = Fixture::new();
     let launcher = fixture.launcher();
-    let launch = Launch { merge_stderr: false, ..fixture.bash("echo out; echo err >&2") };
+    let launch =
+        Launch { streams: crate::Streams::Separate, ..fixture.bash("echo out; echo err >&2") };
     let mut process = launcher.spawn(launch).await.unwrap();
     assert!(process.wait().await.success() && !process.left_processes_behind());
     for (pipe, expected) in [(process.take_stdout(), "out\n"), (process.take_stderr(), "err\n")] {

@@ -168,6 +168,8 @@ impl Rig {
             follow_ups: Vec::new(),
             fork: None,
             mcp: Arc::default(),
+            lsp: Default::default(),
+            web_search: None,
             memory: None,
             cached: None,
             agent: Arc::new(agent),

@@ -190,6 +190,8 @@ fn resolver() -> SessionSpec {
         follow_ups: Vec::new(),
         fork: None,
         mcp: Arc::default(),
+        lsp: Default::default(),
+        web_search: None,
         memory: None,
         cached: None,
     }

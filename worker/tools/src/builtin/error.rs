@@ -6,6 +6,7 @@ use std::path::Path;
 use orch_process::machine::is_machine_fault;
 
 use crate::permissions::Denial;
+use crate::web::WebError;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ToolError {
@@ -38,6 +39,15 @@ impl ToolError {
 impl From<Denial> for ToolError {
     fn from(denial: Denial) -> Self {
         Self::Denied(denial.to_string())
+    }
+}
+
+impl From<WebError> for ToolError {
+    fn from(error: WebError) -> Self {
+        match error {
+            WebError::Denied(text) => Self::Denied(text),
+            WebError::Failed(text) => Self::Failed(text),
+        }
     }
 }
 

@@ -53,6 +53,16 @@ impl Bounds {
 }
 
 impl Files {
+    /// Runs `work` where it may block.
+    pub(super) async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, ToolError> + Send + 'static,
+    ) -> Result<T, ToolError> {
+        let files = Arc::clone(self);
+        let ended = tokio::task::spawn_blocking(move || work(&files)).await;
+        ended.map_err(|error| ToolError::Failed(format!("The tool broke: {error}.")))?
+    }
+
     /// An existing file or folder that the `Read` rules permit, as named and with links followed.
     pub(super) fn readable(&self, path: &str) -> Result<(Location, FileType), ToolError> {
         let location = self.root.locate(path.as_ref(), LastLink::Follow)?;

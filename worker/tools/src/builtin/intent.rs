@@ -9,9 +9,10 @@ use orch_agents::settings::EditFormat;
 use orch_agents::tool::Tool;
 use serde_json::{Map, Value};
 
+use super::arguments;
 use super::patch::parse::{Action, Hunk, Section, Sign, parse};
 use super::root::{LastLink, Root};
-use super::{arguments, specs};
+use super::specs::{self, Extras};
 
 /// What a patch does to one file.
 pub(crate) enum FileChange<'a> {
@@ -24,7 +25,7 @@ pub(crate) enum FileChange<'a> {
 pub(crate) fn arguments(tool: Tool, text: &str) -> Option<Map<String, Value>> {
     // Trying both is unambiguous: no arguments are valid for both forms of `edit_file`.
     let formats = [EditFormat::Replace, EditFormat::Hashline];
-    formats.into_iter().find_map(|format| match specs::parameters(tool, format, false) {
+    formats.into_iter().find_map(|format| match specs::parameters(tool, format, Extras::ALL) {
         // The session's own tools take their schema's spelling only.
         [] if text.trim().is_empty() => Some(Map::new()),
         [] => serde_json::from_str(text).ok(),
@@ -47,6 +48,17 @@ pub(crate) fn patched_files(patch: &str) -> Vec<FileChange<'_>> {
         }
     }
     changes
+}
+
+/// The files that a call of an edit tool names.
+pub(super) fn edited_files(tool: Tool, arguments: &Value) -> Vec<String> {
+    use FileChange::{Add, Delete, Update};
+    let text = |key: &str| arguments[key].as_str().unwrap_or_default();
+    if tool != Tool::ApplyPatch {
+        return vec![text("path").to_owned()];
+    }
+    let changes = patched_files(text("input")).into_iter();
+    changes.map(|(Add { path, .. } | Update { path, .. } | Delete { path })| path.into()).collect()
 }
 
 /// The absolute path as named, and with links followed. Never empty. Blocks.

@@ -1,4 +1,4 @@
-//! The read, edit, shell and MCP tools of one session.
+//! The read, edit, shell, language, web and MCP tools of one session.
 //!
 //! A call is checked when it is dispatched, whatever was offered: the tier, the agent's list of
 //! tools, its arguments, then the permission rules. Every result goes through [`Outputs`]. Results
@@ -16,6 +16,7 @@ mod hashline;
 mod history;
 mod image;
 pub(crate) mod intent;
+mod language;
 mod list;
 mod missing;
 mod nearest;
@@ -34,8 +35,10 @@ mod walk;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::message::{Image, ToolCall, ToolResult, ToolSpec};
+use orch_agents::network::Network;
 use orch_agents::permission::Permissions;
 use orch_agents::settings::EditFormat;
 use orch_agents::tool::{Group, Tier, Tool};
@@ -55,12 +58,14 @@ use self::error::{ToolError, shown};
 use self::files::{Bounds, Files};
 pub use self::history::History;
 use self::history::Subject;
+use self::language::{Action, Languages, Query};
 use self::read::ReadFile;
 use self::remote::Remote;
 use self::root::Root;
-use self::specs::ToolOptions;
-use crate::mcp::Access;
+use self::specs::{Extras, ToolOptions};
 use crate::permissions::Policy;
+use crate::web::Web;
+use crate::{lsp, mcp};
 
 pub struct Setup<'a> {
     pub root: PathBuf,
@@ -105,7 +110,9 @@ pub struct Toolbox {
     granted: Vec<Tool>,
     edit_format: EditFormat,
     history: Option<History>,
-    mcp: Access,
+    mcp: mcp::Access,
+    languages: Option<Languages>,
+    web: Web,
     files: Arc<Files>,
     outputs: Outputs,
     shell: Option<Shell>,
@@ -159,6 +166,7 @@ impl Toolbox {
             Tool::ReadOutput => true,
             // Any command may become a job.
             Tool::Bash | Tool::StopJob => shell.is_some() && is_listed(Tool::Bash),
+            Tool::SendInput => shell.is_some() && is_listed(Tool::Bash) && is_listed(*tool),
             _ => is_listed(*tool),
         };
         let granted = Tool::EVERY.into_iter().filter(is_granted).collect();
@@ -171,8 +179,8 @@ impl Toolbox {
             masker,
             heeds_ignores,
         });
-        let (edit_format, mcp) = Default::default();
-        Ok(Self { granted, edit_format, history: None, mcp, files, outputs, shell })
+        let (edit_format, history, mcp, languages, web) = Default::default();
+        Ok(Self { granted, edit_format, history, mcp, languages, web, files, outputs, shell })
     }
 
     /// Decides between `edit_file` by text, `edit_file` by anchors, and `apply_patch`.
@@ -186,15 +194,36 @@ impl Toolbox {
     }
 
     /// With a server that the rules permit, `search_tool` and `use_tool` are offered.
-    pub fn with_mcp(self, mcp: Access) -> Self {
+    pub fn with_mcp(self, mcp: mcp::Access) -> Self {
         Self { mcp, ..self }
+    }
+
+    /// With a server, `lsp` is offered, and edits are answered with the errors that they cause.
+    pub fn with_languages(mut self, access: lsp::Access) -> Self {
+        let has_servers = !access.definitions.is_empty();
+        self.languages = has_servers.then(|| Languages::new(access, &self.files));
+        if !self.offers(Tool::Lsp) {
+            self.languages = None;
+        }
+        self
+    }
+
+    /// With a host, `web_fetch` is offered, and with a search endpoint, `web_search`.
+    pub fn with_web(self, web: Web) -> Self {
+        Self { web, ..self }
     }
 
     /// The tools to offer the model, always in the same order.
     pub fn specs(&self) -> Vec<ToolSpec> {
         let tools = self.offered();
         let servers: Vec<_> = self.remote().servers().map(|server| server.name()).collect();
-        let offer = ToolOptions { tools: &tools, edit_format: self.edit_format, servers: &servers };
+        let offer = ToolOptions {
+            tools: &tools,
+            edit_format: self.edit_format,
+            servers: &servers,
+            network: self.web.network(),
+            extensions: &self.languages.as_ref().map(Languages::extensions).unwrap_or_default(),
+        };
         tools.iter().map(|tool| specs::spec(*tool, &offer)).collect()
     }
 
@@ -206,6 +235,22 @@ impl Toolbox {
         self.shell.as_ref()
     }
 
+    /// New errors that were found after their edit had been answered. Each is returned once.
+    pub fn take_new_errors(&self) -> Vec<String> {
+        self.languages.as_ref().map(Languages::take_notices).unwrap_or_default()
+    }
+
+    /// Stops the jobs and gives up the language servers. Returns warnings for the user, unmasked.
+    pub async fn close(&self) -> Vec<String> {
+        if let Some(shell) = &self.shell {
+            shell.close().await;
+        }
+        match &self.languages {
+            Some(languages) => languages.close().await,
+            None => Vec::new(),
+        }
+    }
+
     /// Reads may run in parallel; other calls must not. Cancel through the token, not by dropping
     /// the future, or what the call touched is lost.
     pub async fn call(
@@ -215,7 +260,7 @@ impl Toolbox {
         cancel: &CancellationToken,
     ) -> Called {
         let tool = Tool::named(call.name.trim()).filter(|tool| self.has(*tool));
-        let is_command = tool.is_some_and(|tool| tool.group() == Group::Shell);
+        let is_command = matches!(tool, Some(Tool::Bash | Tool::StopJob | Tool::SendInput));
         let most = if is_command { COMMAND_LIMIT } else { TEXT_LIMIT };
         let chars = limit_chars.clamp(SMALLEST_LIMIT, most);
         let outcome = match tool {
@@ -261,19 +306,33 @@ impl Toolbox {
 
     async fn dispatch(&self, tool: Tool, text: &str, bounds: Bounds) -> Result<Answer, ToolError> {
         self.files.policy.check_group(tool.group())?;
-        let parameters = specs::parameters(tool, self.edit_format, self.has(Tool::ShowDiff));
+        let extras = Extras::given(|tool| self.has(tool));
+        let parameters = specs::parameters(tool, self.edit_format, extras);
         let arguments = arguments::read(text, parameters).map_err(|problem| {
             let expected = arguments::signature(parameters);
             ToolError::Malformed(format!("Bad arguments: {problem}. {tool} takes {expected}."))
         })?;
         bounds.check()?;
-        if matches!(tool, Tool::Bash | Tool::UseTool) && Masker::holds_mask(&arguments.to_string())
-        {
+        let passes_text_on = matches!(tool, Tool::Bash | Tool::SendInput | Tool::UseTool);
+        if passes_text_on && Masker::holds_mask(&arguments.to_string()) {
             return Err(ToolError::Failed(format!(
                 "The call was not made: `{MASK}` stands for a secret, and could be written over \
                  it. Leave it out, or name the variable that holds the secret."
             )));
         }
+        match &self.languages {
+            Some(languages) if tool.group() == Group::Edit => {
+                let before = languages.before_edit(intent::edited_files(tool, &arguments)).await?;
+                let cancel = bounds.cancel.clone();
+                let mut answer = self.run(tool, arguments, bounds).boxed().await?;
+                Box::pin(languages.check(before, &mut answer, &cancel)).await;
+                Ok(answer)
+            }
+            _ => self.run(tool, arguments, bounds).boxed().await,
+        }
+    }
+
+    async fn run(&self, tool: Tool, arguments: Value, bounds: Bounds) -> Result<Answer, ToolError> {
         let has_anchors = self.edit_format == EditFormat::Hashline && self.offers(Tool::EditFile);
         let gutter = if has_anchors { Gutter::Anchors } else { Gutter::Numbers };
         match (tool, &self.shell) {
@@ -309,6 +368,10 @@ impl Toolbox {
             (Tool::ApplyPatch, _) => self.on_files(patch::apply_patch, arguments, bounds).await,
             (Tool::WriteFile, _) => self.on_files(edit::write_file, arguments, bounds).await,
             (Tool::DeleteFile, _) => self.on_files(edit::delete_file, arguments, bounds).await,
+            (Tool::ReadOutput, Some(shell)) if arguments["screen"] == true => {
+                let screen = shell.read_screen(typed(arguments)?);
+                bounds.unless_cancelled(async { Answer::relay(screen.await) }).await
+            }
             (Tool::ReadOutput, _) => {
                 let read = self.outputs.read(typed(arguments)?, bounds.chars);
                 let read = bounds.cancel.run_until_cancelled(read).await;
@@ -318,7 +381,7 @@ impl Toolbox {
                 let bash: Bash = typed(arguments)?;
                 if !self.files.policy.is_empty() {
                     let command = bash.command.clone();
-                    self.blocking(move |files| files.check_command(&command)).await?;
+                    self.files.blocking(move |files| files.check_command(&command)).await?;
                 }
                 Answer::relay(shell.bash(bash, bounds.chars, &bounds.cancel).await)
             }
@@ -326,13 +389,49 @@ impl Toolbox {
                 let StopJob { handle } = typed(arguments)?;
                 Answer::relay(shell.stop_job(&handle, bounds.chars).await)
             }
+            (Tool::SendInput, Some(shell)) => Answer::relay(
+                shell.send_input(typed(arguments)?, bounds.chars, &bounds.cancel).await,
+            ),
+            (Tool::Lsp, _) => Box::pin(self.ask_language_server(typed(arguments)?, &bounds)).await,
+            (Tool::WebFetch | Tool::WebSearch, _) => {
+                bounds.unless_cancelled(self.browse(tool, &arguments, bounds.chars)).await
+            }
             _ => Err(self.not_on_offer(tool.name())),
         }
     }
 
+    async fn ask_language_server(
+        &self,
+        query: Query,
+        bounds: &Bounds,
+    ) -> Result<Answer, ToolError> {
+        let languages =
+            self.languages.as_ref().ok_or_else(|| self.not_on_offer(Tool::Lsp.name()))?;
+        let may_edit = self.offered().iter().any(|tool| tool.group() == Group::Edit);
+        if query.action == Action::Rename && !may_edit {
+            return Err(ToolError::Denied("Denied: this task may not edit files.".to_owned()));
+        }
+        languages.query(query, bounds).await
+    }
+
+    async fn browse(
+        &self,
+        tool: Tool,
+        arguments: &Value,
+        chars: usize,
+    ) -> Result<Answer, ToolError> {
+        let argument = |name: &str| arguments[name].as_str().unwrap_or_default();
+        let text = match tool {
+            Tool::WebFetch => self.web.fetch(argument("url"), &self.files.policy).await?,
+            _ => self.web.search(argument("query")).await?,
+        };
+        let page = self.outputs.show_untrusted(&text, chars).await;
+        page.map(Answer::plain).map_err(|error| ToolError::Machine(error.to_string()))
+    }
+
     async fn look_back(&self, tool: Tool, subject: Subject) -> Result<Answer, ToolError> {
         let history = self.history.as_ref().ok_or_else(|| self.not_on_offer(tool.name()))?;
-        let path = self.blocking(|files| subject.locate(files)).await?;
+        let path = self.files.blocking(|files| subject.locate(files)).await?;
         match tool {
             Tool::ShowDiff => history.show_diff(&self.files, path).await,
             _ => history.file_history(&self.files, path).await,
@@ -342,7 +441,7 @@ impl Toolbox {
     async fn read_at_base(&self, args: ReadFile, bounds: &Bounds) -> Result<Answer, ToolError> {
         let history = self.history().ok_or_else(|| self.not_on_offer(Tool::ShowDiff.name()))?;
         let subject = Subject { path: args.path.clone() };
-        let path = self.blocking(|files| subject.locate(files)).await?;
+        let path = self.files.blocking(|files| subject.locate(files)).await?;
         self.files.policy.read.check(&path)?;
         let text = history.text_at_base(&self.files, &path).await?;
         read::read_text(path, &text, &args, bounds)
@@ -359,28 +458,21 @@ impl Toolbox {
         bounds: Bounds,
     ) -> Result<Answer, ToolError> {
         let arguments = typed(arguments)?;
-        self.blocking(move |files| {
-            let mut answer = tool(files, arguments, &bounds)?;
-            for path in answer.paths.iter().filter(|path| answer.changed && files.is_ignored(path))
-            {
-                answer.text += &format!(
-                    "\n[Git ignores `{}`, so it will not be in your result. To keep it, choose \
+        self.files
+            .blocking(move |files| {
+                let mut answer = tool(files, arguments, &bounds)?;
+                for path in
+                    answer.paths.iter().filter(|path| answer.changed && files.is_ignored(path))
+                {
+                    answer.text += &format!(
+                        "\n[Git ignores `{}`, so it will not be in your result. To keep it, choose \
                      another path or change `.gitignore`.]",
-                    shown(path)
-                );
-            }
-            Ok(answer)
-        })
-        .await
-    }
-
-    async fn blocking<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Files) -> Result<T, ToolError> + Send + 'static,
-    ) -> Result<T, ToolError> {
-        let files = Arc::clone(&self.files);
-        let ended = tokio::task::spawn_blocking(move || work(&files)).await;
-        ended.map_err(|error| ToolError::Failed(format!("The tool broke: {error}.")))?
+                        shown(path)
+                    );
+                }
+                Ok(answer)
+            })
+            .await
     }
 
     /// Whether it is granted and available in this session. Permission rules are checked later.
@@ -391,6 +483,9 @@ impl Toolbox {
             Tool::EditFile => !is_patching,
             Tool::ApplyPatch => is_patching,
             Tool::SearchTool | Tool::UseTool => self.remote().servers().next().is_some(),
+            Tool::Lsp => self.languages.is_some(),
+            Tool::WebFetch => *self.web.network() != Network::Closed,
+            Tool::WebSearch => self.web.can_search(),
             _ => true,
         };
         has_means && self.granted.contains(&tool)

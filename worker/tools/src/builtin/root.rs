@@ -6,6 +6,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -172,6 +173,12 @@ impl Folder {
 
     pub(super) fn kind(&self, name: &OsStr) -> io::Result<FileType> {
         Ok(FileType::from_raw_mode(fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode))
+    }
+
+    pub(super) fn stamp(&self, name: &OsStr) -> io::Result<u64> {
+        let stat = fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let marks = (stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec);
+        Ok(BuildHasherDefault::<DefaultHasher>::default().hash_one(marks))
     }
 
     /// Its entries except `.git`, in byte order.

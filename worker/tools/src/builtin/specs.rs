@@ -4,27 +4,28 @@
 //! the same for all sessions that have the same tools.
 
 use orch_agents::message::ToolSpec;
+use orch_agents::network::Network;
 use orch_agents::settings::EditFormat;
-use orch_agents::tool::Tool;
+use orch_agents::tool::{Group, Tool};
 use orch_base::text::clip;
 
 use super::arguments::Kind::{Choice, Count, Flag, List, Name, Object, Text};
 use super::arguments::{Parameter as P, schema};
+use super::language::ACTIONS;
 use super::read::DEFAULT_LINES;
 
-/// Keeps what MCP adds to a request under 1 KB, however many servers there are.
-const SERVER_NAMES_CHARS: usize = 200;
+/// Keeps a description short, however many servers, hosts or extensions it could name.
+const NAMES_CHARS: usize = 200;
 
 const PATH_NAMES: &[&str] = &["file_path", "filePath", "filepath", "file", "filename"];
-const PATH: P = P::required("path", Name, "Relative to the repository root").or(PATH_NAMES);
-const START: P = P::optional("path", Name, "Default: the repository root").or(&[
+const PATH: P = P::required("path", Name, "From the repository root").or(PATH_NAMES);
+const START: P = P::optional("path", Name, "Default: the root").or(&[
     "dir",
     "directory",
     "dir_path",
     "file_path",
 ]);
-const GLOB: P =
-    P::optional("glob", Name, "Such as *.rs or src/**/*.{ts,tsx}; a leading ! excludes");
+const GLOB: P = P::optional("glob", Name, "Like *.rs or src/**/*.{ts,tsx}; ! excludes");
 const HANDLE: P = P::required("handle", Name, "").or(&["id", "job", "job_id"]);
 
 const OFFSET: P = P::optional("offset", Count, "First line, from 1").or(&["start_line"]);
@@ -40,12 +41,14 @@ const GREP: &[P] = &[
     GLOB.or(&["include"]),
     P::optional("context", Count, "Lines around each match").or(&["-C", "context_lines"]),
 ];
+/// The last is only for sessions that can have a terminal, as is that of [`BASH`].
 const READ_OUTPUT: &[P] = &[
     HANDLE,
     P::optional("offset", Count, "In bytes"),
-    P::optional("limit", Count, "Bytes, or matches when searching"),
-    P::optional("search", Name, "Gives the lines that match this regex").or(&["pattern"]),
-    P::optional("wait", Count, "Seconds to wait for a running job to end"),
+    P::optional("limit", Count, "Bytes, or matches"),
+    P::optional("search", Name, "Regex for lines to find").or(&["pattern"]),
+    P::optional("wait", Count, "Seconds to wait for a job's end"),
+    P::optional("screen", Flag, ""),
 ];
 const EDIT: &[P] = &[
     P::required("old", Text, "").or(&["old_string", "old_str", "old_text", "oldText"]),
@@ -73,26 +76,57 @@ const WRITE_FILE: &[P] =
     &[PATH, P::required("content", Text, "").or(&["contents", "text", "file_text"])];
 const BASH: &[P] = &[
     P::required("command", Name, "").or(&["cmd"]),
-    P::optional("timeout", Count, "Seconds after which it is stopped"),
-    P::optional("background", Flag, "Return at once with a job handle").or(&["run_in_background"]),
-    P::optional("watch", Name, "Regex: a job's matching lines are reported as they come"),
+    P::optional("timeout", Count, "Seconds until it is killed"),
+    P::optional("background", Flag, "Run it as a job").or(&["run_in_background"]),
+    P::optional("watch", Name, "Regex for a job's lines to report at once"),
+    P::optional("tty", Flag, "As a job on a terminal").or(&["pty"]),
 ];
+const SEND_INPUT: &[P] = &[HANDLE, P::required("text", Name, "").or(&["input", "chars", "keys"])];
+const WEB_FETCH: &[P] = &[P::required("url", Name, "")];
+const WEB_SEARCH: &[P] = &[P::required("query", Name, "").or(&["q"])];
+const LSP: &[P] = &[
+    P::required("action", Choice(&ACTIONS), "").or(&["operation"]),
+    PATH,
+    P::optional("line", Count, "A line that has the symbol, from 1"),
+    P::optional("symbol", Name, "Its name, as in that line").or(&["name", "query"]),
+    P::optional("occurrence", Count, "If the line has it more than once"),
+    P::optional("new_name", Name, "For rename").or(&["newName"]),
+];
+
+/// What some tools have further parameters for.
+#[derive(Clone, Copy)]
+pub(super) struct Extras {
+    /// The session is about a change.
+    pub(super) has_base: bool,
+    pub(super) has_terminal: bool,
+}
+
+impl Extras {
+    pub(super) const ALL: Self = Self { has_base: true, has_terminal: true };
+
+    pub(super) fn given(has: impl Fn(Tool) -> bool) -> Self {
+        Self { has_base: has(Tool::ShowDiff), has_terminal: has(Tool::SendInput) }
+    }
+}
 
 /// All that the descriptions depend on.
 pub(super) struct ToolOptions<'a> {
     pub(super) tools: &'a [Tool],
     pub(super) edit_format: EditFormat,
     pub(super) servers: &'a [&'a str],
+    pub(super) network: &'a Network,
+    /// Those that language servers serve.
+    pub(super) extensions: &'a str,
 }
 
-/// `has_base` if the session is about a change.
-pub(super) fn parameters(tool: Tool, edit_format: EditFormat, has_base: bool) -> &'static [P] {
+pub(super) fn parameters(tool: Tool, edit_format: EditFormat, extras: Extras) -> &'static [P] {
+    let for_terminal = |all: &'static [P]| &all[..all.len() - usize::from(!extras.has_terminal)];
     match tool {
-        Tool::ReadFile if has_base => READ_CHANGED_FILE,
+        Tool::ReadFile if extras.has_base => READ_CHANGED_FILE,
         Tool::ReadFile => READ_FILE,
         Tool::ListDir => LIST_DIR,
         Tool::Grep => GREP,
-        Tool::ReadOutput => READ_OUTPUT,
+        Tool::ReadOutput => for_terminal(READ_OUTPUT),
         Tool::ShowDiff => SHOW_DIFF,
         Tool::EditFile if edit_format == EditFormat::Hashline => ANCHORED_EDIT_FILE,
         Tool::EditFile => EDIT_FILE,
@@ -101,7 +135,11 @@ pub(super) fn parameters(tool: Tool, edit_format: EditFormat, has_base: bool) ->
         Tool::UseTool => USE_TOOL,
         Tool::WriteFile => WRITE_FILE,
         Tool::DeleteFile | Tool::FileHistory => &[PATH],
-        Tool::Bash => BASH,
+        Tool::Bash => for_terminal(BASH),
+        Tool::SendInput => SEND_INPUT,
+        Tool::Lsp => LSP,
+        Tool::WebFetch => WEB_FETCH,
+        Tool::WebSearch => WEB_SEARCH,
         Tool::StopJob => &[HANDLE],
         _ => &[],
     }
@@ -109,7 +147,7 @@ pub(super) fn parameters(tool: Tool, edit_format: EditFormat, has_base: bool) ->
 
 /// Its description names only tools that are offered.
 pub(super) fn spec(tool: Tool, offer: &ToolOptions) -> ToolSpec {
-    let ToolOptions { tools: offered, edit_format, servers } = *offer;
+    let ToolOptions { tools: offered, edit_format, servers, network, extensions } = *offer;
     let has_anchors = edit_format == EditFormat::Hashline && offered.contains(&Tool::EditFile);
     let editor = if edit_format == EditFormat::Patch { Tool::ApplyPatch } else { Tool::EditFile };
     let prefer = |other: Tool, purpose: &str| {
@@ -117,16 +155,15 @@ pub(super) fn spec(tool: Tool, offer: &ToolOptions) -> ToolSpec {
     };
     let description = match tool {
         Tool::ReadFile => format!(
-            "Read a text file as {} ({DEFAULT_LINES} by default), or view a PNG, JPEG, GIF or \
-             WebP image.",
+            "Read a text file as {} ({DEFAULT_LINES} by default), or view an image.",
             if has_anchors { "lines of anchor, tab and text" } else { "numbered lines" }
         ),
-        Tool::ListDir => "List a folder. With `glob`, find the matching files at any depth below \
-             it, skipping what git ignores."
+        Tool::ListDir => "List a folder, or with `glob` the matching files at any depth that git \
+             does not ignore."
             .to_owned(),
         Tool::Grep => format!(
-            "Search a file or folder for lines that match a regex (Rust syntax; start with (?i) to \
-             ignore case). Gives {}. Skips binary files and what git ignores.",
+            "Find lines that match a Rust regex; (?i) ignores case. Gives {}. Skips binary and \
+             git-ignored files.",
             if has_anchors { "path:anchor, a tab and the text" } else { "path:line:text" }
         ),
         Tool::ShowDiff => "Show the change under review as a unified diff with line numbers. Name a \
@@ -166,22 +203,40 @@ pub(super) fn spec(tool: Tool, offer: &ToolOptions) -> ToolSpec {
         ),
         Tool::DeleteFile => "Delete one file.".to_owned(),
         Tool::Bash => format!(
-            "Run a bash command, with no terminal or input. The first starts in the repository \
-             root; the directory, exported variables and functions carry over. A slow command \
-             becomes a background job, and you are told when it ends. Long output is cut and kept \
-             for {}.{}{}",
-            Tool::ReadOutput,
+            "Run a bash command, with no input. The first starts in the repository root; cd, \
+             exports and functions carry over. A slow one becomes a job, and you are told when it \
+             ends.{}{}",
             prefer(Tool::Grep, "to search"),
             prefer(editor, "to edit"),
         ),
-        Tool::StopJob => "Stop a background job and all that it started.".to_owned(),
+        Tool::StopJob => "Stop a job and its children.".to_owned(),
+        Tool::SendInput => "Type into a tty job.".to_owned(),
+        Tool::Lsp => format!(
+            "Ask the language server for {} files. `symbols` outlines `path`, or with `symbol` \
+             searches the project. The other actions need `line` and `symbol`.{}",
+            clip(extensions, NAMES_CHARS),
+            if offered.iter().any(|tool| tool.group() == Group::Edit) {
+                " `rename` edits every file that uses it."
+            } else {
+                " This task cannot `rename`."
+            }
+        ),
+        Tool::WebFetch => format!("Read a web page as Markdown{}.", match network {
+            Network::Hosts(hosts) => {
+                let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
+                format!(", from: {}", clip(&hosts.join(", "), NAMES_CHARS))
+            }
+            Network::Open | Network::Closed => String::new(),
+        }),
+        Tool::WebSearch => "Search the web. Gives titles, URLs and excerpts.".to_owned(),
         Tool::SearchTool => format!(
             "Find tools of these MCP servers, with their schemas: {}.",
-            clip(&servers.join(", "), SERVER_NAMES_CHARS)
+            clip(&servers.join(", "), NAMES_CHARS)
         ),
         Tool::UseTool => format!("Call a tool that {} found.", Tool::SearchTool),
         _ => String::new(),
     };
-    let parameters = schema(parameters(tool, edit_format, offered.contains(&Tool::ShowDiff)));
+    let parameters =
+        schema(parameters(tool, edit_format, Extras::given(|it| offered.contains(&it))));
     ToolSpec { name: tool.name().to_owned(), description, parameters }
 }

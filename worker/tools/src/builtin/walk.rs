@@ -31,6 +31,11 @@ impl Entry {
     pub(super) fn open(&self) -> io::Result<File> {
         self.folder.file(self.path.file_name().unwrap_or_default())
     }
+
+    /// A digest of its metadata, which differs after any change to it.
+    pub(super) fn stamp(&self) -> io::Result<u64> {
+        self.folder.stamp(self.path.file_name().unwrap_or_default())
+    }
 }
 
 /// What a walk could not show. Results report it, so that the model does not assume it is absent.
@@ -84,6 +89,7 @@ pub(super) struct Walk<'a> {
     start: &'a Location,
     /// From the root down. Those above the start are there for their ignore files.
     levels: Vec<Level>,
+    heeds_rules: bool,
     pub(super) omissions: Omissions,
 }
 
@@ -98,7 +104,12 @@ impl<'a> Walk<'a> {
             levels.push(std::mem::replace(&mut level, below));
         }
         levels.push(level);
-        Ok(Self { files, start, levels, omissions: Omissions::default() })
+        Ok(Self { files, start, levels, heeds_rules: true, omissions: Omissions::default() })
+    }
+
+    /// For a walk whose paths the model does not get to see.
+    pub(super) fn despite_rules(self) -> Self {
+        Self { heeds_rules: false, ..self }
     }
 
     /// What the start itself holds that rules permit, each with whether it is ignored.
@@ -153,7 +164,7 @@ impl Iterator for Walk<'_> {
                 self.levels.pop()?;
                 continue;
             };
-            if self.is_ignored(&entry) || !self.passes_rules(&entry) {
+            if self.is_ignored(&entry) || self.heeds_rules && !self.passes_rules(&entry) {
                 continue;
             }
             if !entry.kind.is_dir() {

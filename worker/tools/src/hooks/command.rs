@@ -18,7 +18,7 @@ use super::payload::PAYLOAD_BYTES;
 #[cfg(test)]
 use super::tests::launcher;
 use orch_base::secrets::Masker;
-use orch_process::{Exit, Launch, Launcher, Pipe, SandboxConfig};
+use orch_process::{Exit, Launch, Launcher, Pipe, SandboxConfig, Streams};
 
 /// Enough for a reply that rewrites the largest call.
 const STDOUT_BYTES: usize = 2 * PAYLOAD_BYTES;
@@ -55,7 +55,7 @@ pub(super) async fn run(
         args: ["-c", &hook.run, "hook"].map(Into::into).into(),
         stdin: Some(folder.path().join(PAYLOAD_FILE)),
         cwd: context.project_dir.clone(),
-        merge_stderr: false,
+        streams: Streams::Separate,
     };
     let ended = run_to_end(&launcher, launch, hook, &context.masker, stop).await;
     launcher.close().await;

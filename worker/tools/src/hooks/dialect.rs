@@ -72,6 +72,8 @@ impl View {
             Tool::ListDir => renamed("Glob", GLOB),
             Tool::Grep => renamed("Grep", GREP),
             Tool::WriteFile => renamed("Write", WRITE),
+            Tool::WebFetch => renamed("WebFetch", &[("url", "url")]),
+            Tool::WebSearch => renamed("WebSearch", &[("query", "query")]),
             Tool::SpawnAgent => renamed("Agent", AGENT),
             Tool::Bash => {
                 let mut view = renamed("Bash", BASH);

@@ -4,7 +4,7 @@ use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use orch_process::{Exit, Launch, Launcher, Pipe, SandboxConfig, SpawnError, StderrTail};
+use orch_process::{Exit, Launch, Launcher, Pipe, SandboxConfig, SpawnError, StderrTail, Streams};
 use tokio::net::unix::pipe::Sender;
 use tokio::sync::watch;
 
@@ -40,7 +40,7 @@ impl Process {
             args: program.args.iter().map(Into::into).collect(),
             cwd: project_dir.clone(),
             stdin: None,
-            merge_stderr: false,
+            streams: Streams::Separate,
         };
         let (mut process, stdin) = launcher.spawn_with_pipe(launch).await?;
         let stdout = process.take_stdout().ok_or(SpawnError::Closed)?;

@@ -5,19 +5,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_agents::checkout::{self, CHECKOUT_VARIABLE};
+use orch_agents::checkout;
 use orch_agents::settings::{McpServer, McpTransport};
 use orch_base::secrets::{Masker, secrets_in};
 use reqwest::Url;
 use reqwest::header::{HeaderName, HeaderValue};
-use secrecy::SecretString;
+
+use crate::variables::{expand, header, http_url};
 
 /// Each names the variable that overrides it, in milliseconds as for Claude Code.
 const START_TIMEOUT: (&str, Duration) = ("MCP_TIMEOUT", Duration::from_secs(60));
 const CALL_TIMEOUT: (&str, Duration) = ("MCP_TOOL_TIMEOUT", Duration::from_secs(300));
 
-/// Masking these would hide the paths that a server is asked about.
-const PLAIN_VARIABLES: [&str; 5] = ["HOME", "PATH", "PWD", "TMPDIR", CHECKOUT_VARIABLE];
 /// A shorter key is a placeholder for a local server, and may equal anything.
 const SHORTEST_KEY: usize = 8;
 
@@ -53,7 +52,7 @@ pub(super) struct Program {
 impl Settings {
     pub(super) fn new(transport: &McpTransport, host: &Arc<Host>) -> Result<Self, String> {
         let mut secrets = Vec::new();
-        let mut expand = |text: &String| host.expand(text, &mut secrets);
+        let mut expand = |text: &String| expand(text, &host.variables, &mut secrets);
         let address = match transport {
             McpTransport::Stdio { command, args, env: own } => {
                 let mut env = host.inherited();
@@ -65,9 +64,7 @@ impl Settings {
                 Address::Program(Program { command, args, env })
             }
             McpTransport::Http { url, headers } => {
-                let url = (Url::parse(&expand(url)?).ok())
-                    .filter(|url| matches!(url.scheme(), "http" | "https"))
-                    .ok_or("its `url` is not an http or https URL; correct it")?;
+                let url = http_url(&expand(url)?)?;
                 let headers = headers.iter().map(|(name, value)| header(name, &expand(value)?));
                 Address::Http { url, headers: headers.collect::<Result<_, _>>()? }
             }
@@ -92,29 +89,6 @@ impl Host {
         host
     }
 
-    /// Replaces `${NAME}` and `${NAME:-default}`. An empty variable counts as missing, since that
-    /// is what CI makes of a secret that it does not have.
-    fn expand(&self, text: &str, secrets: &mut Vec<SecretString>) -> Result<String, String> {
-        let (mut expanded, mut rest) = (String::new(), text);
-        while let Some((before, opened)) = rest.split_once("${") {
-            let (inside, after) =
-                opened.split_once('}').ok_or("a `${` is not closed; write `${NAME}`")?;
-            let (name, default) =
-                inside.split_once(":-").map_or((inside, None), |(name, text)| (name, Some(text)));
-            let value = self.variables.get(name).map(String::as_str).filter(|it| !it.is_empty());
-            secrets.extend(value.filter(|_| !PLAIN_VARIABLES.contains(&name)).map(Into::into));
-            let value = value.or(default).ok_or_else(|| {
-                format!(
-                    "the variable {name} is not set or is empty; set it where orch runs, or \
-                     write `${{{name}:-default}}`"
-                )
-            })?;
-            expanded.extend([before, value]);
-            rest = after;
-        }
-        Ok(expanded + rest)
-    }
-
     /// All but the providers' keys, which may also be exported under a second name.
     fn inherited(&self) -> BTreeMap<String, String> {
         let keys = self.key_variables.iter().filter_map(|name| self.variables.get(name));
@@ -134,12 +108,4 @@ impl Host {
             _ => Err(format!("{name} is `{text}`; set it to a number of milliseconds")),
         }
     }
-}
-
-fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
-    let key = name.parse().map_err(|_| format!("`{name}` is not a header's name; correct it"))?;
-    let mut value = HeaderValue::from_str(value.trim())
-        .map_err(|_| format!("the header {name} holds a control character; remove it"))?;
-    value.set_sensitive(true);
-    Ok((key, value))
 }

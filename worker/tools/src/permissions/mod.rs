@@ -18,7 +18,8 @@ mod wrappers;
 use std::path::Path;
 
 use globset::GlobSet;
-use orch_agents::permission::{Permissions, Rule, RuleError, path_globs};
+use orch_agents::network::{Destination, HostRule};
+use orch_agents::permission::{Permissions, Rule, RuleError, host_pattern, path_globs};
 use orch_agents::tool::Group;
 
 use self::command::Command;
@@ -42,6 +43,9 @@ pub struct Policy {
     pub read: Rules<GlobSet>,
     pub edit: Rules<GlobSet>,
     pub mcp: Rules<McpPattern>,
+    /// `None` is every host.
+    pub web_fetch: Rules<Option<HostRule>>,
+    web_search: Rules<()>,
     shell: Rules<CommandPattern>,
 }
 
@@ -51,6 +55,8 @@ impl Policy {
             read: Rules::for_paths(permissions, Group::Read)?,
             edit: Rules::for_paths(permissions, Group::Edit)?,
             mcp: Rules::new(permissions, Group::Mcp, |text| Ok(McpPattern(text.to_owned())))?,
+            web_fetch: Rules::new(permissions, Group::WebFetch, host_pattern)?,
+            web_search: Rules::new(permissions, Group::WebSearch, |_| Ok(()))?,
             shell: Rules::new(permissions, Group::Shell, |text| Ok(CommandPattern::new(text)))?,
         })
     }
@@ -60,6 +66,8 @@ impl Policy {
         match group {
             Group::Edit => self.edit.check_whole(),
             Group::Shell => self.shell.check_whole(),
+            Group::WebFetch => self.web_fetch.check_whole(),
+            Group::WebSearch => self.web_search.check_whole(),
             // `read_output` is in the `Read` group too, and no rule applies to it.
             Group::Read | Group::Session | Group::Lead => Ok(()),
             // Its rules name servers, and are judged for each.
@@ -166,6 +174,17 @@ impl Rules<GlobSet> {
 
     fn allows(&self, path: &Path) -> bool {
         !self.is_limited() || self.allow.iter().any(|(_, globs)| globs.is_match(path))
+    }
+}
+
+impl Rules<Option<HostRule>> {
+    pub(crate) fn check(&self, to: &Destination) -> Result<(), Denial> {
+        let matches = |(_, hosts): &&(_, Option<HostRule>)| hosts.iter().all(|it| it.allows(to));
+        if let Some((rule, _)) = self.deny.iter().find(matches) {
+            return Err(Denial(format!("`{to}` matches the deny rule {rule}")));
+        }
+        let is_allowed = !self.is_limited() || self.allow.iter().any(|rule| matches(&rule));
+        if is_allowed { Ok(()) } else { Err(self.not_allowed(to)) }
     }
 }
 

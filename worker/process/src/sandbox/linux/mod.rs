@@ -13,10 +13,11 @@ mod sys;
 
 use std::ffi::OsStr;
 use std::io;
+use std::path::PathBuf;
 use std::process::Command;
 
 pub(crate) use self::namespaces::{enter_namespaces, share_namespaces};
-use super::policy::Policy;
+use super::policy::{Access, Grant, Policy};
 use super::{Kernel, Protection, Unavailable};
 
 /// The first ABI that lets a file be moved to another folder, as git and compilers do.
@@ -44,7 +45,14 @@ pub(crate) fn command(program: &OsStr, _: &Policy) -> Command {
 }
 
 /// Makes `command` start inside the sandbox. Only a supervisor may call this.
-pub(crate) fn confine(command: &mut Command, policy: &Policy) -> io::Result<()> {
+///
+/// `attach` gives the command its streams once `/dev` is as it will see it, and names any device
+/// among them.
+pub(crate) fn confine(
+    command: &mut Command,
+    policy: &Policy,
+    attach: impl FnOnce(&mut Command) -> io::Result<Option<PathBuf>>,
+) -> io::Result<()> {
     let Protection::Linux(kernel) = policy.protection else {
         return Err(io::ErrorKind::Unsupported.into());
     };
@@ -53,6 +61,7 @@ pub(crate) fn confine(command: &mut Command, policy: &Policy) -> io::Result<()> 
         let private = namespaces::arrange_mounts(policy, &allowed_paths.grants)?;
         allowed_paths.grants.extend(private);
     }
+    allowed_paths.grants.extend(attach(command)?.map(|path| Grant { path, access: Access::Own }));
     let ruleset = rules::ruleset(policy, kernel, &allowed_paths)?;
     sys::restrict(command, ruleset, filter::filters(policy, kernel)?);
     if kernel.notifies {

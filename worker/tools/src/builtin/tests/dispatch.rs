@@ -31,11 +31,19 @@ async fn a_group_that_is_denied_whole_is_not_offered() {
 #[test]
 fn the_schemas_are_small_and_name_only_what_is_offered() {
     use Tool::*;
-    let usual =
-        [ReadFile, ListDir, Grep, ReadOutput, EditFile, WriteFile, DeleteFile, Bash, StopJob];
-    let offer = ToolOptions { tools: &usual, edit_format: EditFormat::Replace, servers: &[] };
+    let usual = [
+        ReadFile, ListDir, Grep, ReadOutput, EditFile, WriteFile, DeleteFile, Bash, StopJob,
+        SendInput,
+    ];
+    let offer = ToolOptions {
+        tools: &usual,
+        edit_format: EditFormat::Replace,
+        servers: &[],
+        network: &Network::Closed,
+        extensions: "",
+    };
     let bytes = serde_json::to_string(&usual.map(|tool| specs::spec(tool, &offer))).unwrap().len();
-    assert!(bytes < 4_500, "{bytes} bytes");
+    assert!(bytes < 3_670, "{bytes} bytes");
     for edit_format in [EditFormat::Replace, EditFormat::Hashline, EditFormat::Patch] {
         for tool in Tool::EVERY {
             let tools = [tool, ReadOutput, if tool == UseTool { SearchTool } else { tool }];
