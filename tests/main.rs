@@ -40,6 +40,7 @@ mod litellm;
 mod llama;
 mod mcp;
 mod memory;
+mod memory_search;
 mod merge;
 mod mistakes;
 mod package_managers;

@@ -126,11 +126,24 @@ pub(crate) const WORKFLOW: Section = Section {
         ),
         key("web_search", Either(&[Text, Map(&WEB_SEARCH)]), "The address of a SearXNG server."),
         key("min_severity", Text, "Leave out findings that are less severe than this."),
-        key("memory", Boolean, "Keep notes for this repository between runs. Default false."),
+        key(
+            "memory",
+            Either(&[Boolean, Map(&MEMORY)]),
+            "Keep notes for this repository between runs. Default false.",
+        ),
         key("version", Count, "The version of the language: 1."),
     ],
     extensible: true,
 };
+
+pub(crate) const MEMORY: Section = Section::new(
+    "`memory`",
+    &[key(
+        "embeddings",
+        Text,
+        "An embedding model, as provider/model, to search notes by meaning.",
+    )],
+);
 
 pub(crate) const USER_CONFIG: Section = Section {
     extensible: true,

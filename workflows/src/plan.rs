@@ -40,7 +40,7 @@ pub struct Plan {
     pub(crate) mcp: Arc<[McpServer]>,
     pub(crate) lsp: Arc<[LanguageServer]>,
     pub(crate) web_search: Option<SearchEndpoint>,
-    pub(crate) memory: bool,
+    pub(crate) memory: Option<MemorySettings>,
     pub(crate) min_severity: Severity,
     pub(crate) branch_prefix: String,
     pub(crate) tasks: Vec<Task>,
@@ -50,6 +50,11 @@ pub struct Plan {
     pub(crate) side_models: Arc<[Model]>,
     pub(crate) default_model: Option<ModelId>,
     pub(crate) warnings: Diagnostics,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct MemorySettings {
+    pub(crate) embeddings: Option<Model>,
 }
 
 /// A task that checks the findings of another.
@@ -138,7 +143,12 @@ impl Plan {
     }
 
     pub fn memory(&self) -> bool {
-        self.memory
+        self.memory.is_some()
+    }
+
+    /// The model by which the memory is searched, if it has one.
+    pub fn embedding_model(&self) -> Option<&Model> {
+        self.memory.as_ref()?.embeddings.as_ref()
     }
 
     pub fn warnings(&self) -> &Diagnostics {

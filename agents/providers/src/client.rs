@@ -137,6 +137,12 @@ impl Client {
         Some(Prepared::of(model, encoded, images))
     }
 
+    /// `None` for a script.
+    pub(crate) fn prepare_embedding(&self, model: &Model, texts: &[&str]) -> Option<Prepared> {
+        let Backend::Remote(remote) = &self.0 else { return None };
+        Some(Prepared::of(model, Encoded::embedding(remote, model, texts), Vec::new()))
+    }
+
     /// Makes one try. When `cancel` completes, it returns at once with what is known of the charge,
     /// or with the reply if that is already complete.
     pub async fn send(

@@ -11,10 +11,13 @@ mod billing;
 mod chat;
 mod client;
 mod credentials;
+mod embeddings;
 mod endpoint;
 mod errors;
 mod exchange;
 pub mod forward;
+#[cfg(test)]
+mod fuzz;
 mod history;
 mod json;
 mod machine;

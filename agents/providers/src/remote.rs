@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use orch_agents::message::{AssistantTurn, Message, NativeTurn, Stop};
 use orch_agents::model::{Model, ModelId};
+use orch_agents::price::ServiceTier;
 use orch_agents::provider::{Dialect, Provider};
 use orch_agents::usage::Charge;
 use parking_lot::Mutex;
@@ -27,10 +28,10 @@ use super::wire::{Outgoing, PartialReply, Protocol};
 use super::{Exchange, Fault, Machine, RawReply, Reply};
 use crate::forward::{Adjusted, Extras};
 use crate::quirks::{Quirks, Rejection, alternate_roles};
-use crate::{vertex, window};
-use orch_agents::price::ServiceTier;
+use crate::{Purpose, embeddings, vertex, window};
 
 const SESSION_HEADER: &str = "x-orch-session";
+const PURPOSE_HEADER: &str = "x-orch-purpose";
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
 /// A request at the flex tier may wait in the provider's queue.
 const FLEX_IDLE_TIMEOUT: Duration = Duration::from_secs(900);
@@ -73,6 +74,7 @@ pub(super) struct Encoded {
     /// Set for another program's request.
     forwarded: Option<Extras>,
     pub keeps_raw_reply: bool,
+    is_embedding: bool,
 }
 
 impl Encoded {
@@ -87,7 +89,7 @@ impl Encoded {
         let mut headers = HeaderMap::new();
         let mut set = |name, value: &str| set_header(&mut headers, name, value);
         set(SESSION_HEADER, request.session_id);
-        set("x-orch-purpose", request.purpose.name());
+        set(PURPOSE_HEADER, request.purpose.name());
         if outgoing.dialect() == Dialect::Xai {
             set("x-grok-conv-id", &outgoing.cache_key());
         }
@@ -108,6 +110,17 @@ impl Encoded {
     ) -> Self {
         set_header(&mut headers, SESSION_HEADER, session_id);
         Self::of(remote, model, headers, body, Some(extras))
+    }
+
+    pub(super) fn embedding(remote: &Arc<Remote>, model: &Model, texts: &[&str]) -> Self {
+        let mut headers = HeaderMap::new();
+        set_header(&mut headers, PURPOSE_HEADER, Purpose::Memory.name());
+        let mut encoded = Self::of(remote, model, headers, embeddings::encode(model, texts), None);
+        if let Ok(mut path) = encoded.url.path_segments_mut() {
+            remote.protocol.path.iter().for_each(|_| _ = path.pop());
+            path.push(embeddings::PATH);
+        }
+        Self { is_embedding: true, ..encoded }
     }
 
     fn of(
@@ -138,6 +151,7 @@ impl Encoded {
             call_ids: HashSet::new(),
             keeps_raw_reply: forwarded.is_some(),
             forwarded,
+            is_embedding: false,
         }
     }
 
@@ -161,7 +175,10 @@ impl Encoded {
             Err(exchange) => return exchange,
         };
         let Remote { provider, protocol, .. } = &*self.remote;
-        let assembler = (protocol.assembler)(provider.dialect, output_limit);
+        let assembler = match self.is_embedding {
+            true => Box::<embeddings::Rows>::default(),
+            false => (protocol.assembler)(provider.dialect, output_limit),
+        };
         let mut reader = StreamReader {
             assembler,
             stated_cost: None,
@@ -222,7 +239,7 @@ impl Encoded {
         loop {
             let output_limit =
                 output_limit.min(*quirks.max_output.get(&self.model).unwrap_or(&u32::MAX));
-            let fields = limit_styles[quirks.limit_style].iter();
+            let fields = limit_styles[quirks.limit_style].iter().filter(|_| !self.is_embedding);
             let limits: String =
                 fields.map(|field| format!(",\"{field}\":{output_limit}")).collect();
             let thinking = self.forwarded.as_ref().and_then(|it| it.thinking_within(output_limit));
@@ -271,6 +288,7 @@ impl Encoded {
                 limit_styles,
             };
             let may_be_a_quirk = charge == Charge::Free
+                && !self.is_embedding
                 && !matches!(
                     fault,
                     Fault::Overflow { .. } | Fault::Blocked { .. } | Fault::Forbidden { .. }

@@ -1,12 +1,12 @@
 //! The request and reply types that the three APIs share.
 
-use orch_agents::price::ServiceTier;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use orch_agents::catalog::{self, Abilities};
 use orch_agents::effort::Effort;
 use orch_agents::message::{Image, Stop, ToolCall};
 use orch_agents::model::Model;
+use orch_agents::price::ServiceTier;
 use orch_agents::provider::{Api, Dialect};
 use serde_json::{Value, json};
 

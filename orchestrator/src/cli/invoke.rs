@@ -164,6 +164,7 @@ impl Setup {
             cache: Cache::new(&dirs.state),
             repository,
             memory,
+            embedding_model: plan.embedding_model().cloned(),
             folder,
         });
         let invocation =

@@ -4,10 +4,8 @@ use std::collections::HashMap;
 
 use orch_agents::failure::Failure;
 use orch_core::effect::{Answer, CallId, Input, Message};
-use orch_protocol::link::{Call, Caller, ChildReport, Grant, Link, Receipt};
+use orch_protocol::link::{Call, Caller, ChildReport, Grant, Link, Recall, Receipt};
 use tokio::sync::{mpsc, oneshot};
-
-use crate::memory::Memory;
 
 type Reply<T> = oneshot::Sender<Result<T, Failure>>;
 
@@ -17,6 +15,13 @@ pub(super) struct Calls {
     arrived: Vec<(Caller, Call)>,
     unanswered: HashMap<CallId, Pending>,
     count: u64,
+}
+
+/// A call to the memory, which the coordinator does not see.
+pub(super) struct Lookup {
+    pub recall: Recall,
+    pub link: Link,
+    pub reply: Reply<Result<String, String>>,
 }
 
 enum Pending {
@@ -40,8 +45,8 @@ impl Calls {
         self.arrived.extend(self.receiver.recv().await);
     }
 
-    /// The new and the withdrawn calls, as inputs. Memory lookups are answered here directly.
-    pub(super) fn take(&mut self, memory: Option<&Memory>) -> Vec<Input> {
+    /// The new and the withdrawn calls, as inputs. Those to the memory go to `look_up`.
+    pub(super) fn take(&mut self, mut look_up: impl FnMut(Lookup)) -> Vec<Input> {
         let withdrawn = self.unanswered.extract_if(|_, pending| match pending {
             Pending::Grant(reply) => reply.is_closed(),
             Pending::Children(reply) => reply.is_closed(),
@@ -55,8 +60,7 @@ impl Calls {
                 Call::Record(it, reply) => (Message::Record(it), Pending::Receipt(reply)),
                 Call::Delegate(it, reply) => (Message::Delegate(it), Pending::Children(reply)),
                 Call::Recall(recall, reply) => {
-                    let notes = memory.map_or(Err("memory is off".into()), |it| it.recall(&recall));
-                    drop(reply.send(Ok(notes)));
+                    look_up(Lookup { recall, link: Link::new(caller, self.sender.clone()), reply });
                     continue;
                 }
             };

@@ -1,18 +1,43 @@
-//! Updates the repository's memory from the items that a run has finished.
+//! Answers lookups in the repository's memory, and updates it from the items that have finished.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use orch_agents::model::Model;
 use orch_core::effect::{FinishedItem, Input};
 use orch_core::state::RunInfo;
-use orch_protocol::link::Link;
+use orch_protocol::link::{Link, Recall};
 use orch_protocol::transcript::Entry;
 use tokio_util::sync::CancellationToken;
 
 use super::Services;
+use super::calls::Lookup;
 use crate::error::Error;
-use crate::memory::{Finished, MemoryUpdate};
+use crate::memory::{Embedder, Finished, MemoryUpdate};
 use crate::store::Store;
+
+pub(super) async fn look_up(services: Arc<Services>, lookup: Lookup) -> Vec<Input> {
+    let Lookup { recall, link, mut reply } = lookup;
+    let answer = match (&services.memory, &services.embedding_model, &recall) {
+        (Some(memory), Some(model), Recall::Search { query }) => {
+            let (client, cancel) = (services.executor.worker.client(), CancellationToken::new());
+            let embedder = Embedder { model, client, link: &link, cancel: &cancel };
+            let mut search = pin!(memory.search_hybrid(query, embedder));
+            tokio::select! {
+                answer = &mut search => answer,
+                () = reply.closed() => {
+                    // It still has a request to settle.
+                    cancel.cancel();
+                    search.await
+                }
+            }
+        }
+        (Some(memory), ..) => Ok(memory.recall(&recall)),
+        (None, ..) => Ok(Err("memory is off".into())),
+    };
+    drop(reply.send(answer));
+    Vec::new()
+}
 
 /// Reads the store before it returns, so that the future does not borrow it.
 pub(super) fn update(

@@ -9,6 +9,7 @@ mod git;
 mod memory;
 mod standalone;
 
+use orch_agents::model::Model;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -43,6 +44,7 @@ pub(crate) struct Services {
     pub(crate) executor: Executor,
     pub(crate) cache: Cache,
     pub(crate) memory: Option<Memory>,
+    pub(crate) embedding_model: Option<Model>,
     pub(crate) hooks: hooks::Runner,
     pub(crate) folder: RunFolder,
 }
@@ -120,7 +122,9 @@ impl<'a> EventLoop<'a> {
                 self.on_job_done(job);
             }
             done.append(&mut self.inputs);
-            self.inputs = self.calls.take(self.services.memory.as_ref());
+            self.inputs = self.calls.take(|lookup| {
+                self.jobs.spawn(memory::look_up(self.services.clone(), lookup));
+            });
             self.inputs.append(&mut done);
         }
     }

@@ -33,7 +33,7 @@ pub(crate) async fn serve_alone<T>(
         if inputs.is_empty() {
             tokio::select! {
                 result = &mut work => return result,
-                () = calls.arrival() => inputs = calls.take(None),
+                () = calls.arrival() => inputs = calls.take(drop),
                 () = sleep_until(ledger.next_wakeup()) => {}
             }
         }

@@ -1,7 +1,7 @@
-//! The full-text index. It holds nothing that the files do not, so it is rebuilt when they have
-//! changed, and thrown away when it is damaged.
+//! The full-text index and the embeddings. Both follow from the files, so the index is rebuilt when
+//! they have changed, and thrown away when it is damaged.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, TransactionBehavior, params};
 
 use super::files::{self, Files};
+use super::vector::Vector;
 use super::{days_between, note};
 use crate::error::Error;
 
@@ -23,6 +24,9 @@ const SCHEMA: &str = "
     CREATE VIRTUAL TABLE IF NOT EXISTS notes USING fts5(
         text, heading, id UNINDEXED, is_sealed UNINDEXED, day UNINDEXED,
         tokenize = 'porter unicode61'
+    );
+    CREATE TABLE IF NOT EXISTS vectors (
+        model TEXT NOT NULL, id TEXT NOT NULL, vector BLOB NOT NULL, PRIMARY KEY (model, id)
     );";
 
 /// A longer note is indexed in parts, which bounds every answer.
@@ -78,7 +82,7 @@ impl Found {
         }
     }
 
-    fn weight(&self, today: Date) -> f64 {
+    pub(super) fn weight(&self, today: Date) -> f64 {
         match (self.is_sealed, self.day) {
             (false, _) => WEIGHT_OF_A_PERSON,
             (true, None) => 1.0,
@@ -103,18 +107,58 @@ impl Index {
         most: usize,
         today: Date,
     ) -> Result<Vec<Found>, Error> {
-        let Some(terms) = any_of(query) else { return Ok(Vec::new()) };
-        let mut scored = self.read(files, masker, |connection| {
-            let query = "SELECT *, -bm25(notes, 1.0, 0.5) AS fit FROM notes WHERE notes MATCH ?";
-            let mut query = connection.prepare_cached(query)?;
-            let rows = query.query_map([&terms], |row| {
-                let found = Found::read(row)?;
-                Ok((row.get::<_, f64>("fit")? * found.weight(today), found))
-            })?;
-            rows.collect::<rusqlite::Result<Vec<_>>>()
-        })?;
+        let mut scored = self.matches(files, masker, query)?;
+        scored.iter_mut().for_each(|(score, found)| *score *= found.weight(today));
         scored.sort_by(|(a, one), (b, other)| b.total_cmp(a).then_with(|| one.id.cmp(&other.id)));
         Ok(first_distinct(scored.into_iter().map(|(_, found)| found), most))
+    }
+
+    /// Each note that has a word of `query`, with its BM25 score.
+    pub(super) fn matches(
+        &self,
+        files: &Files,
+        masker: &Masker,
+        query: &str,
+    ) -> Result<Vec<(f64, Found)>, Error> {
+        let Some(terms) = any_of(query) else { return Ok(Vec::new()) };
+        self.with_current(files, masker, |connection| {
+            let query = "SELECT *, -bm25(notes, 1.0, 0.5) AS fit FROM notes WHERE notes MATCH ?";
+            let mut query = connection.prepare_cached(query)?;
+            query.query_map([&terms], |row| Ok((row.get("fit")?, Found::read(row)?)))?.collect()
+        })
+    }
+
+    /// By the id of their note.
+    pub(super) fn vectors(
+        &self,
+        files: &Files,
+        masker: &Masker,
+        model: &str,
+    ) -> Result<HashMap<String, Vector>, Error> {
+        self.with_current(files, masker, |connection| {
+            let read =
+                |row: &Row| Ok((row.get(0)?, Vector::from_bytes(&row.get::<_, Vec<u8>>(1)?)));
+            let mut query =
+                connection.prepare_cached("SELECT id, vector FROM vectors WHERE model = ?")?;
+            query.query_map([model], read)?.collect()
+        })
+    }
+
+    pub(super) fn store_vectors(
+        &self,
+        files: &Files,
+        masker: &Masker,
+        model: &str,
+        vectors: &[(String, Vector)],
+    ) -> Result<(), Error> {
+        self.with_current(files, masker, |connection| {
+            let transaction = connection.unchecked_transaction()?;
+            for (id, vector) in vectors {
+                let row = params![model, id, vector.to_bytes()];
+                transaction.execute("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", row)?;
+            }
+            transaction.commit()
+        })
     }
 
     /// Every note: those by people, then the consolidated ones, then those of runs, newest first.
@@ -124,7 +168,7 @@ impl Index {
         masker: &Masker,
         today: Date,
     ) -> Result<Vec<Found>, Error> {
-        let mut notes: Vec<_> = self.read(files, masker, |connection| {
+        let mut notes: Vec<_> = self.with_current(files, masker, |connection| {
             connection
                 .prepare("SELECT * FROM notes ORDER BY rowid")?
                 .query_map([], Found::read)?
@@ -140,12 +184,12 @@ impl Index {
         masker: &Masker,
         id: &str,
     ) -> Result<Option<Found>, Error> {
-        self.read(files, masker, |connection| {
+        self.with_current(files, masker, |connection| {
             connection.query_row("SELECT * FROM notes WHERE id = ?", [id], Found::read).optional()
         })
     }
 
-    fn read<T>(
+    fn with_current<T>(
         &self,
         files: &Files,
         masker: &Masker,
@@ -223,6 +267,7 @@ fn refresh(connection: &mut Connection, files: &Files, masker: &Masker) -> Resul
             }
         }
     }
+    transaction.execute_batch("DELETE FROM vectors WHERE id NOT IN (SELECT id FROM notes)")?;
     Ok(transaction.commit()?)
 }
 

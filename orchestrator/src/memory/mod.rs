@@ -5,12 +5,14 @@
 
 mod admission;
 mod files;
+mod hybrid;
 mod inbox;
 mod index;
 mod note;
 #[cfg(test)]
 mod tests;
 mod upkeep;
+mod vector;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
@@ -27,6 +29,7 @@ use orch_git::{Repository, repository_name};
 use orch_protocol::link::Recall;
 
 use self::files::Files;
+pub(crate) use self::hybrid::Embedder;
 use self::index::{Found, Index};
 pub(crate) use self::upkeep::{Finished, MemoryUpdate};
 use crate::error::{Error, OrError};
@@ -44,6 +47,8 @@ struct Shared {
     files: Files,
     index: Index,
     masker: Masker,
+    /// Held while notes are embedded.
+    embedding: tokio::sync::Mutex<()>,
 }
 
 impl Memory {
@@ -64,13 +69,13 @@ impl Memory {
         made.or_error(|| format!("cannot create {}", folder.display()))?;
         let (index, files) = (Index::new(&folder), Files::new(folder));
         files.welcome()?;
-        Ok(Self(Arc::new(Shared { files, index, masker })))
+        Ok(Self(Arc::new(Shared { files, index, masker, embedding: Default::default() })))
     }
 
     /// A few notes, one per line: those about `topic`, then the highest ranked, since notes on how
     /// to build and test matter even when the topic does not mention them. May be empty.
     pub(crate) fn briefing(&self, topic: &str) -> Result<String, Error> {
-        let Shared { files, index, masker } = &*self.0;
+        let Shared { files, index, masker, .. } = &*self.0;
         let mut notes = self.search(topic, BRIEFED_NOTES)?;
         notes.extend(index.weightiest(files, masker, today())?);
         Ok(self.listed(&index::first_distinct(notes, BRIEFED_NOTES)))
@@ -78,18 +83,9 @@ impl Memory {
 
     /// Both the result and the error are text for the model.
     pub(crate) fn recall(&self, recall: &Recall) -> Result<String, String> {
-        let Shared { files, index, masker } = &*self.0;
-        let unreadable = |error: Error| {
-            tracing::warn!("{error}");
-            format!("The memory cannot be read, so go on without it: {error}")
-        };
+        let Shared { files, index, masker, .. } = &*self.0;
         match recall {
-            Recall::Search { query } => {
-                match self.search(query, FOUND_NOTES).map_err(unreadable)? {
-                    found if found.is_empty() => Ok("No note has any of these words.".to_owned()),
-                    found => Ok(self.listed(&found)),
-                }
-            }
+            Recall::Search { query } => self.search_keywords(query),
             Recall::Get { id } => {
                 let id = id.trim().trim_matches(['[', ']']);
                 let found = index.get(files, masker, id).map_err(unreadable)?.ok_or_else(|| {
@@ -98,6 +94,14 @@ impl Memory {
                 Ok(format!("[{}] ({}) {}", found.id, found.origin(), masker.mask(&found.text)))
             }
         }
+    }
+
+    fn search_keywords(&self, query: &str) -> Result<String, String> {
+        Ok(self.search_result(&self.search(query, FOUND_NOTES).map_err(unreadable)?))
+    }
+
+    fn search_result(&self, found: &[Found]) -> String {
+        if found.is_empty() { "No note has any of these words.".into() } else { self.listed(found) }
     }
 
     fn search(&self, query: &str, most: usize) -> Result<Vec<Found>, Error> {
@@ -111,6 +115,11 @@ impl Memory {
         };
         notes.iter().map(line).collect::<Vec<_>>().join("\n")
     }
+}
+
+fn unreadable(error: Error) -> String {
+    tracing::warn!("{error}");
+    format!("The memory cannot be read, so go on without it: {error}")
 }
 
 /// A readable label, and a hash that tells repositories apart.

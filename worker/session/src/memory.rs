@@ -22,7 +22,7 @@ const MOST_NOTES: usize = 5;
 
 pub(super) fn specs() -> [ToolSpec; 2] {
     let text = json!({"type": "string"});
-    let search = "Searches the notes that earlier runs left about this repository, by keywords.";
+    let search = "Searches the notes that earlier runs left about this repository.";
     [
         spec(Tool::MemorySearch, search, "query", &text),
         spec(Tool::MemoryGet, "Gives the whole of the note with this id.", "id", &text),
@@ -52,7 +52,10 @@ impl Session<'_> {
                 .map(|Get { id }| Recall::Get { id: masked(&id) }),
         };
         let recalled = match recall {
-            Ok(recall) => self.journal.link().recall(recall).await?,
+            Ok(recall) => {
+                let recalled = self.cancel.run_until_cancelled(self.journal.link().recall(recall));
+                recalled.await.ok_or_else(Failure::cancelled)??
+            }
             Err(answer) => return Ok(*answer),
         };
         let mut result = match recalled {

@@ -14,6 +14,7 @@ mod graph;
 mod inputs;
 mod kinds;
 mod language_servers;
+mod memory;
 mod model_choice;
 mod model_entries;
 mod output;
@@ -197,6 +198,9 @@ fn read(
     let tasks = compiler.tasks();
     let calls_models = tasks.iter().any(Task::calls_models);
     let context = context(top, &inputs, &mut models, calls_models, report);
+    let memory = top
+        .get("memory")
+        .and_then(|node| memory::read(node, &inputs, &mut models, calls_models, report));
     let default_cap =
         run_budget::default_cap(&tasks, models.in_use.values()).filter(|_| stated_cap.is_none());
     if let Some(warning) = set_aside::warning(&tasks, default_cap.unwrap_or(budget)) {
@@ -224,7 +228,7 @@ fn read(
         mcp: extensions::mcp(top, overrides.max_tier, report).into(),
         lsp: language_servers::read(top, &tasks, report).into(),
         web_search: extensions::web_search(top, report),
-        memory: top.read("memory", report, Node::boolean).unwrap_or(false),
+        memory,
         min_severity: min_severity(top, &inputs, report),
         branch_prefix: overrides.branch_prefix.clone(),
         inputs: inputs.scope,

@@ -159,3 +159,21 @@ fn no_trap_takes_text_and_each_takes_a_number_or_says_why_not() {
         }
     }
 }
+
+/// A target for `scripts/fuzz.sh`. Its scripts are never run.
+#[test]
+fn fuzz_shell_templates() {
+    bolero::check!().with_iterations(100).for_each(|bytes| {
+        let script = String::from_utf8_lossy(bytes).replace(HOLE, "");
+        let is_accepted = super::command::check(&script.replace('@', &HOLE.to_string())).is_ok();
+        let (one, other) = ("\u{10fffd}$(a)'", "\u{10fffd}\n`b`\"");
+        let [one, other] = [one, other].map(|value| render(&script, &json!(value)));
+        assert!(is_accepted || one.is_none());
+        // After the assignments, a script is the same whatever its values are.
+        let body = |it: String| {
+            let quoted = it.rsplit_once('\u{10fffd}').and_then(|(_, rest)| rest.split_once("'; "));
+            quoted.map_or(it.clone(), |(_, body)| body.to_owned())
+        };
+        assert!(one.map(body) == other.map(body) || script.contains('\u{10fffd}'));
+    });
+}

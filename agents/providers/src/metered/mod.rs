@@ -4,6 +4,7 @@
 //! caller, in the same record as the reply itself. The coordinator throttles across sessions, from
 //! the provider health that this client reports for each try.
 
+mod embed;
 mod routes;
 mod warmup;
 

@@ -35,7 +35,11 @@ pub(super) async fn try_models(place: &Place, args: DoctorArgs) -> Result<bool, 
         project::load(&files, workflow, None, &place.dirs, &overrides, Purpose::Check).await?;
     let ids: Vec<_> = match &args.model {
         Some(id) => vec![id],
-        None => plan.configured_models().collect(),
+        // The checks are those of a conversation.
+        None => plan
+            .configured_models()
+            .filter(|id| plan.embedding_model().is_none_or(|it| it.id != **id))
+            .collect(),
     };
     if ids.is_empty() {
         return Err(

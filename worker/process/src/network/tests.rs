@@ -2,7 +2,7 @@
 
 use std::io;
 
-use orch_agents::network::Destination;
+use orch_agents::network::{Destination, HostRule, is_forbidden};
 use tokio_util::sync::CancellationToken;
 
 use super::gate::{Gate, Route};
@@ -80,4 +80,29 @@ async fn a_companys_proxy_gets_what_is_allowed_and_not_exempt_or_local() {
         let decision = decide(&gate, host, 443).await;
         assert!(decision.contains(outcome), "{host}: {decision}");
     }
+}
+
+/// A target for `scripts/fuzz.sh`: a rule, the target of a request and a company's proxy, by lines.
+#[test]
+fn fuzz_network_proxy() {
+    bolero::check!().with_iterations(100).for_each(|bytes| {
+        let text = String::from_utf8_lossy(bytes);
+        let mut lines = text.split('\n');
+        let [rule, target, upstream] = [(); 3].map(|()| lines.next().unwrap_or_default());
+        drop(Upstream::of(&[("https_proxy".into(), upstream.into())].into_iter().collect()));
+        let (Ok(parsed), Ok(uri)) = (rule.parse::<HostRule>(), target.parse::<hyper::Uri>()) else {
+            return;
+        };
+        assert_eq!(parsed.to_string().parse().as_ref(), Ok(&parsed));
+        let port = uri.port_u16().unwrap_or(443);
+        let Some(to) = uri.host().and_then(|host| Destination::new(host, port)) else { return };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        if let Ok(Route::Direct(found)) =
+            runtime.block_on(gate(Some(&[rule]), &[]).route("https", &to))
+        {
+            let is_listed = parsed.allows(&to);
+            assert!(is_listed || parsed.is_loopback(), "{to}");
+            assert!(found.iter().all(|it| !is_forbidden(*it)), "{to}");
+        }
+    });
 }

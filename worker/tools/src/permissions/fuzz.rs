@@ -12,6 +12,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::tests::policy;
+use super::{Permissions, Policy, Rule, hides};
 
 #[rustfmt::skip]
 const COMMANDS: &[&str] = &[
@@ -80,4 +81,21 @@ proptest! {
 #[test]
 fn the_judge_sees_the_command_run() {
     assert!(runs_mark_go("env mark go") && !runs_mark_go("mark stay"));
+}
+
+/// A target for `scripts/fuzz.sh`: a rule, and below it a script that is never run.
+#[test]
+fn fuzz_permissions() {
+    bolero::check!().with_iterations(100).for_each(|bytes| {
+        let text = String::from_utf8_lossy(bytes);
+        let (rule, script) = text.split_once('\n').unwrap_or(("", &text));
+        let denying = policy(&[], &["Bash(mark go *)"]);
+        assert!(denying.check_script(&format!("mark go\n{script}")).is_err());
+
+        let Ok(rule) = rule.parse::<Rule>() else { return };
+        assert_eq!(rule.to_string().parse::<Rule>().ok().as_ref(), Some(&rule));
+        let rules = Permissions { allow: vec![rule.clone()], deny: vec![rule] };
+        hides(&rules, script);
+        Policy::new(&rules).iter().for_each(|it| drop(it.check_script(script)));
+    });
 }

@@ -1,5 +1,7 @@
 //! `apply_patch`: adds, updates, moves and deletes files, all of them or none.
 
+#[cfg(test)]
+mod fuzz;
 pub(super) mod parse;
 mod place;
 
