@@ -262,6 +262,7 @@ fn every_recipe_names_this_version() {
     for recipe in std::fs::read_dir(format!("{ROOT}/examples/ci")).unwrap() {
         let text = std::fs::read_to_string(recipe.unwrap().path()).unwrap();
         let pins = [format!("_OWNER_/orch@{TAG} "), format!("ORCH_VERSION: {TAG}\n")];
-        assert!(pins.iter().any(|pin| text.contains(pin)), "{text}");
+        let is_add_on = text.contains("Include this file beside");
+        assert!(is_add_on || pins.iter().any(|pin| text.contains(pin)), "{text}");
     }
 }

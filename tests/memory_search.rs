@@ -124,7 +124,7 @@ fn an_embedding_that_the_budget_cannot_pay_is_not_sent() {
     let embedder = Recorder::start(async |request| embed(&request));
     let dear = workflow(&embedder.url(), "budget: {usd: 2}").replace("input: 1,", "input: 90000,");
 
-    assert_eq!(project.run(&dear).report(1)["t"].ending().1, "task_budget");
+    assert_eq!(project.run(&dear).report(3)["t"].ending().1, "task_budget");
     assert_eq!(texts(&embedder), 0);
 }
 

@@ -30,7 +30,7 @@ pub(super) fn run(setup: &Setup) -> Result<Vec<Row>> {
         grok.run(&model, 1, 1)?;
         let theirs = grok.run(&model, PEER_SESSIONS, AT_ONCE)?.cpu / PEER_SESSIONS as u32;
         let baseline = format!("{} {theirs:.0?}", grok.name()?);
-        row = row.against(&baseline, theirs.div_duration_f64(ours), Target::AtLeast(30.0));
+        row = row.against(&baseline, theirs.div_duration_f64(ours), Target::AtLeast(100.0));
     }
 
     let (mut cpu, mut wall) = (Duration::ZERO, Duration::ZERO);

@@ -29,5 +29,5 @@ pub(super) fn run(setup: &Setup) -> Result<Vec<Row>> {
     let (_, peak) = peak_memory(|| grok.run(&model, PEER_SESSIONS, PEER_SESSIONS))?;
     let theirs = peak / PEER_SESSIONS as u64;
     let baseline = format!("{} {}", grok.name()?, size(theirs));
-    Ok(vec![row.against(&baseline, theirs as f64 / ours as f64, Target::AtLeast(100.0))])
+    Ok(vec![row.against(&baseline, theirs as f64 / ours as f64, Target::AtLeast(200.0))])
 }

@@ -33,4 +33,5 @@ pub(crate) const ALL: &[Scenario] = &[
     Scenario { name: "writers", run: writers::run },
     Scenario { name: "commands", run: commands::run },
     Scenario { name: "grep", run: grep::run },
+    Scenario { name: "large", run: scale::run_large },
 ];

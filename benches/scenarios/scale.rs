@@ -17,12 +17,17 @@ const LONG_FILE_LINES: usize = 1000;
 
 pub(super) fn run(setup: &Setup) -> Result<Vec<Row>> {
     let model = Model::serve(reads::script("path"))?;
-    let mut rows = time(setup, &model)?;
+    let mut rows = time(setup, &model, 1)?;
     rows.push(memory(setup, &model)?);
     Ok(rows)
 }
 
-fn time(setup: &Setup, model: &Model) -> Result<Vec<Row>> {
+pub(super) fn run_large(setup: &Setup) -> Result<Vec<Row>> {
+    time(setup, &Model::serve(reads::script("path"))?, 10)
+}
+
+/// Compares a run of so many `thousands` of items with one of ten times as many.
+fn time(setup: &Setup, model: &Model, thousands: usize) -> Result<Vec<Row>> {
     // Nothing is deleted until the end: on ext4, making files is slower for a while afterwards.
     let mut projects = Vec::new();
     let mut cost = |items| -> Result<Cost> {
@@ -32,19 +37,20 @@ fn time(setup: &Setup, model: &Model) -> Result<Vec<Row>> {
         Ok(cost)
     };
     // A shared host slows under sustained load, so the short runs add up to as much as the long one.
-    let mut few = (0..SHORT_RUNS / 2).map(|_| cost(1000)).collect::<Result<Vec<_>>>()?;
-    let many = cost(10_000)?;
-    few.extend((0..SHORT_RUNS / 2).map(|_| cost(1000)).collect::<Result<Vec<_>>>()?);
+    let mut few =
+        (0..SHORT_RUNS / 2).map(|_| cost(thousands * 1000)).collect::<Result<Vec<_>>>()?;
+    let many = cost(thousands * 10_000)?;
+    few.extend((0..SHORT_RUNS / 2).map(|_| cost(thousands * 1000)).collect::<Result<Vec<_>>>()?);
 
-    let compare = |work, part: fn(&Cost) -> Duration| {
+    let compare = |work: &str, part: fn(&Cost) -> Duration, most| {
         let (many, few) = (part(&many), median(few.iter().map(part).collect()));
         let (row, baseline) =
-            (Row::new(work, format!("{many:.1?}")), format!("1,000 items {few:.2?}"));
-        row.against(&baseline, many.div_duration_f64(few), Target::AtMost(11.0))
+            (Row::new(work, format!("{many:.1?}")), format!("{thousands},000 items {few:.2?}"));
+        row.against(&baseline, many.div_duration_f64(few), Target::AtMost(most))
     };
     Ok(vec![
-        compare("10,000 items, `-j 100`", |cost| cost.wall),
-        compare("CPU for those", |cost| cost.cpu),
+        compare(&format!("{thousands}0,000 items, `-j 100`"), |cost| cost.wall, 11.0),
+        compare("CPU for those", |cost| cost.cpu, 10.5),
     ])
 }
 

@@ -68,7 +68,7 @@ fn a_key_command_is_run_again_after_a_401_but_only_once() {
     let world = World::new("azure/gpt-6.1-sol", "", steps([done()]));
     let run = |command: &str| {
         let top = format!("providers: {{azure: {{api_key_command: '{command}'}}}}");
-        world.project.run(&single("agent: explore", &top))
+        world.project.run(&single("agent: explore, cache: false", &top))
     };
     world.project.write("outside/key", format!("{API_KEY}\r\n"));
     let second_works =

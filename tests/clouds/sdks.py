@@ -30,14 +30,10 @@ else:
     import anthropic
 
     if given["client"] == "mantle":
-        from anthropic.bedrock import AnthropicBedrockMantle
-
-        client = AnthropicBedrockMantle(base_url=f"{url}/anthropic")
+        client = anthropic.AnthropicBedrockMantle(base_url=f"{url}/anthropic")
     elif given["client"] == "vertex":
-        from anthropic.vertex import AnthropicVertex
-
         token = headers["authorization"].removeprefix("Bearer ")
-        client = AnthropicVertex(
+        client = anthropic.AnthropicVertex(
             region="global", project_id="shop", access_token=token, base_url=f"{url}/v1"
         )
     elif given["client"] == "foundry":

@@ -86,6 +86,8 @@ impl State {
             let token = match carriers.iter().filter(|it| !it.is_empty()).collect::<Vec<_>>()[..] {
                 [_] if is_signed => request.header("x-amz-security-token"),
                 [one] => one.trim_start_matches("Bearer "),
+                // Azure takes a key in both of its headers.
+                [one, other] if one == other && carriers[0].is_empty() => one,
                 _ => return refuse(401, "send exactly one credential"),
             };
             return match self.valid.iter().any(|it| it == token) {
@@ -131,7 +133,10 @@ impl State {
             }
             _ => return refuse(400, "this exchange is not allowed"),
         };
-        Some(([("content-type", "application/json")], body).into_response())
+        Some(
+            ([("content-type", "application/json"), ("metadata-flavor", "Google")], body)
+                .into_response(),
+        )
     }
 }
 
@@ -149,9 +154,8 @@ async fn forward(
         body["model"] = model.into();
     }
     let sent = client.post(format!("http://{upstream}{}", api.path())).bearer_auth(KEY);
-    let sent = sent
-        .header("content-type", "application/json")
-        .header("anthropic-version", request.header("anthropic-version"));
+    let version = body["anthropic_version"].as_str().unwrap_or(request.header("anthropic-version"));
+    let sent = sent.header("content-type", "application/json").header("anthropic-version", version);
     let response = sent.body(body.to_string()).send().await.unwrap();
     let (status, mut headers) = (response.status(), response.headers().clone());
     headers.remove("transfer-encoding");

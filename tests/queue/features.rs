@@ -3,6 +3,7 @@
 use super::fleet::*;
 use crate::language_servers::{break_caller, python_project, with_server};
 use crate::support::*;
+use crate::telemetry::Collector;
 
 #[test]
 #[ignore = "needs nats-server"]
@@ -234,4 +235,36 @@ fn a_worker_has_language_servers_the_web_and_terminals() {
     for (result, words) in server.last_request().results().iter().zip(expected) {
         assert_mentions(result, &[words]);
     }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_run_on_several_workers_is_one_trace() {
+    let mut project = Project::new();
+    let collector = Collector::for_project(&mut project);
+    project.serve(steps([read("a.txt"), done()]));
+    let nats = Nats::start(&project);
+    let _workers = ["one", "two"].map(|name| nats.worker(name, 1));
+    nats.run(&single("agent: explore, for_each: [a, b, c]", ""), &[]).wait().report(0);
+
+    let run = &collector.spans("invoke_workflow")[0];
+    assert_eq!(collector.spans("chat").len(), 6);
+    assert_eq!(collector.spans("execute_tool read_file").len(), 3);
+    assert!(collector.spans("").iter().all(|span| span.trace_id == run.trace_id));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_worker_runs_the_key_command_and_the_key_stays_off_the_queue() {
+    let project = Project::new();
+    project.serve(steps([done()]));
+    project.write("outside/key", KEY);
+    let nats = Nats::start(&project);
+    let (_worker, traffic) = (nats.worker("one", 1), nats.record());
+    let command = format!("touch {}; cat {}", project.path("ran"), project.path("outside/key"));
+    let top = format!("providers: {{test: {{api_key_command: '{command}'}}}}");
+    nats.run(&single("agent: explore", &top), &[]).wait().report(0);
+
+    assert!(project.has("ran"));
+    assert_omits(&traffic.lock().unwrap(), &[KEY]);
 }

@@ -248,7 +248,8 @@ fn headers(provider: &Provider, own: &[(&str, String)]) -> Result<HeaderMap, Str
         ("content-type", "application/json".to_owned()),
         ("accept", "text/event-stream, application/json".to_owned()),
     ];
-    if provider.api == Api::AnthropicMessages {
+    // Vertex AI has the version in the body.
+    if provider.api == Api::AnthropicMessages && provider.dialect != Dialect::Vertex {
         let is_vendor = provider.dialect == Dialect::Anthropic || provider.cloud.is_some();
         let version = if is_vendor { ANTHROPIC_VERSION } else { COMPATIBLE_ANTHROPIC_VERSION };
         pairs.push(("anthropic-version", version.into()));

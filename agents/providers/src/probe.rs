@@ -201,7 +201,7 @@ impl Probe<'_> {
         let words = words.unwrap_or(CACHED_TOKENS[0]);
         // Each of these words is one token. Their order is random, so no earlier probe has cached it.
         let filler = (0..words)
-            .filter_map(|_| fastrand::choice([" the", " and", " of", " to", " in", " is"]));
+            .filter_map(|_| fastrand::choice([" the", " and", " for", " you", " not", " are"]));
         let system = format!("Ignore these words:{}", filler.collect::<String>());
         let request = (system.as_str(), "Say yes.", &[][..]);
         let Some(first) = self.ask("caching", request, most(words), SHORT_REPLY).await else {

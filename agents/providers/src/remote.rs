@@ -126,14 +126,14 @@ impl Encoded {
     fn of(
         remote: &Arc<Remote>,
         model: &Model,
-        headers: HeaderMap,
+        mut headers: HeaderMap,
         mut body: Value,
         forwarded: Option<Extras>,
     ) -> Self {
         let (provider, mut url) = (&remote.provider, remote.endpoint.url.clone());
         url.set_query(remote.endpoint.url.query().or(forwarded.as_ref().and_then(|it| it.query)));
         if provider.dialect == Dialect::Vertex {
-            vertex::adapt(provider.api, model.id.name(), &mut url, &headers, &mut body);
+            vertex::adapt(provider.api, model.id.name(), &mut url, &mut headers, &mut body);
         }
         Self {
             remote: Arc::clone(remote),

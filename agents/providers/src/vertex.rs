@@ -13,7 +13,13 @@ const FIRST_VERSION: &str = "vertex-2023-10-16";
 
 /// Claude's name goes into the address, and the API's version into the body. `headers` are those
 /// of a forwarded request. Any other model's name needs its publisher's.
-pub(crate) fn adapt(api: Api, model: &str, url: &mut Url, headers: &HeaderMap, body: &mut Value) {
+pub(crate) fn adapt(
+    api: Api,
+    model: &str,
+    url: &mut Url,
+    headers: &mut HeaderMap,
+    body: &mut Value,
+) {
     if api != Api::AnthropicMessages {
         if !model.contains('/') {
             body["model"] = format!("google/{model}").into();
@@ -22,7 +28,7 @@ pub(crate) fn adapt(api: Api, model: &str, url: &mut Url, headers: &HeaderMap, b
     }
     take(body, "model");
     body["anthropic_version"] =
-        match headers.get("anthropic-version").and_then(|it| it.to_str().ok()) {
+        match headers.remove("anthropic-version").as_ref().and_then(|it| it.to_str().ok()) {
             Some(COMPATIBLE_ANTHROPIC_VERSION) => FIRST_VERSION,
             stated => stated.unwrap_or(ANTHROPIC_VERSION),
         }

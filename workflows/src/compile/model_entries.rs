@@ -20,14 +20,14 @@ pub(super) fn read(
     let Entry { name, key, value } = entry;
     let fields = Fields::of(value, &keys::MODEL, report);
     let listing = fields.map_or(UNLISTED, |fields| listing(fields, report));
-    let id = name.parse::<ModelId>().map_err(|error| key.error(error.to_string()));
-    let Some(id) = report.keep(id) else { return };
+    let id = report.keep(name.parse::<ModelId>().map_err(|error| key.error(error.to_string())));
     // The user config may name a provider that only some workflows define.
     let check_provider =
         |id: &ModelId| if is_user { Ok(()) } else { registry.provider(id).map(drop) };
+    let lower = id.as_ref().and_then(|id| registry.routing.get(id)).cloned().unwrap_or_default();
+    let routing = fields.map(|fields| routing(fields, id.as_ref(), lower, &check_provider, report));
+    let Some(id) = id else { return };
     report.keep(check_provider(&id).map_err(|error| error.at(key)));
-    let lower = registry.routing.get(&id).cloned().unwrap_or_default();
-    let routing = fields.map(|fields| routing(fields, &id, lower, &check_provider, report));
     registry.routing.extend(routing.map(|routing| (id.clone(), routing)));
     let lower = registry.listings.remove(&id).unwrap_or(UNLISTED);
     registry.listings.insert(id, over(listing, lower));
@@ -49,7 +49,7 @@ fn listing(fields: Fields<'_>, report: &mut Diagnostics) -> Listing {
 
 fn routing(
     fields: Fields<'_>,
-    id: &ModelId,
+    id: Option<&ModelId>,
     lower: Routing,
     check_provider: &dyn Fn(&ModelId) -> Read<()>,
     report: &mut Diagnostics,
@@ -68,7 +68,7 @@ fn routing(
         let mut ids = Vec::new();
         for node in list.one_or_many() {
             let other = node.parsed().and_then(|other: ModelId| {
-                match other == *id || ids.contains(&other) {
+                match Some(&other) == id || ids.contains(&other) {
                     true => Err(node
                         .span
                         .error(format!("`{other}` has been tried by then"))

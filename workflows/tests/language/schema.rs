@@ -29,6 +29,16 @@ fn the_reader_looks_at_every_key_of_the_schema() {
         if path.len() == 3 && ["resolve", "group_by", "batch_size"].contains(&&*path[2]) {
             workflow["tasks"]["n"]["merge"] = json!("other");
         }
+        if path.len() == 3 && path[0] == "providers" {
+            let has_resource = ["resource", "data_zone"].contains(&&*path[2]);
+            if has_resource || ["region", "project"].contains(&&*path[2]) {
+                workflow["providers"]["n"]["cloud"] =
+                    json!(if has_resource { "azure" } else { "vertex" });
+            }
+        }
+        if path.last().is_some_and(|it| it == "fallback_after") {
+            workflow["models"]["n"]["fallback"] = json!("openai/other");
+        }
         *path.iter().fold(&mut workflow, |value, step| &mut value[step]) = json!("HERE");
         // No key takes this, so a key that is read has an error on the second line.
         let text = workflow.to_string().replace("\"HERE\"", "\n [[{a: '${{'}]]");
