@@ -175,3 +175,22 @@ fn outages_expiring_keys_and_fallbacks_never_pass_the_cap() {
         assert!(server.bill().ticks() <= cap, "seed {seed}");
     }
 }
+
+#[test]
+fn failures_that_cost_money_are_not_waited_out() {
+    let project = Project::new();
+    let server = project.serve(|it| done().with((it.model == "small").then_some(Fault::Cut)));
+    let top = "models: {test/small: {fallback: test/large, fallback_after: 1h}}";
+    project.run(&single("agent: explore", top)).exits(0);
+    assert!(server.requests().len() <= 7);
+}
+
+#[test]
+fn an_engine_cannot_fall_back_to_a_model_that_would_reject_its_requests() {
+    let project = Project::new();
+    let workflow = project.workflow(&single(
+        "engine: claude-code, model: anthropic/claude-sonnet-5-5",
+        "models: {anthropic/claude-sonnet-5-5: {fallback: anthropic/claude-haiku-4-5}}",
+    ));
+    assert_mentions(&project.orch(&["validate", &workflow]).exits(2).stderr, &["for reasoning"]);
+}

@@ -106,9 +106,9 @@ fn a_keyword_decides_between_notes_that_mean_as_much() {
 
 #[test]
 fn a_useless_answer_is_reported_and_the_search_uses_keywords() {
-    let rejection = json!({"error": {"message": "this model has no embeddings"}});
+    let rejection = json!({"error": {"message": "This server does not support embeddings."}});
     let zeros = json!({"data": [{"embedding": [0, 0]}], "usage": {"prompt_tokens": 1}});
-    for (status, body) in [(StatusCode::BAD_REQUEST, rejection), (StatusCode::OK, zeros)] {
+    for (status, body) in [(StatusCode::NOT_IMPLEMENTED, rejection), (StatusCode::OK, zeros)] {
         let (project, server) = searching("releases");
         let embedder = Recorder::start(move |_| std::future::ready(answer(status, &body)));
         let run = project.run(&workflow(&embedder.url(), "")).exits(0);

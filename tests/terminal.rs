@@ -163,3 +163,17 @@ fn only_a_session_with_a_shell_is_told_of_terminals() {
         assert_eq!(request.last_result().contains("Its handle"), is_told, "{task}");
     }
 }
+
+#[test]
+fn wide_characters_neither_unmask_a_wrapped_secret_nor_survive_a_backspace() {
+    let mut project = Project::new();
+    project.set_env("MY_TOKEN", "madeup_Value_93kd0s8x");
+    let command =
+        r#"printf '✅ %0105d%s\n' 0 "$MY_TOKEN"; read x; printf %s "$x" > typed; echo over"#;
+    let steps = &[("That is the screen", "é<BS>a\n"), ("over", "")];
+    let server = project.serve(dialogue(command, steps));
+    let report = project.run(&single("", "sandbox: {env: [MY_TOKEN]}")).report(0);
+
+    assert_omits(&server.last_request().results().concat(), &["madeup", "93kd0s8x"]);
+    assert_eq!(project.file_of(&report["t"], "typed"), "a");
+}

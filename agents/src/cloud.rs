@@ -5,6 +5,8 @@ use url::Url;
 
 use crate::provider::{Api, Dialect, Env, Provider, variable};
 
+const AZURE_OPENAI_KEY: &str = "AZURE_OPENAI_API_KEY";
+const FOUNDRY_KEY: &str = "ANTHROPIC_FOUNDRY_API_KEY";
 const AZURE_DOMAINS: [&str; 3] =
     [".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com"];
 
@@ -14,7 +16,15 @@ const AZURE_DOMAINS: [&str; 3] =
 pub enum Cloud {
     Bedrock { region: Option<String> },
     Vertex { project: Option<String>, region: Option<String> },
-    Azure { resource: Option<String>, data_zone: Option<String> },
+    Azure { resource: Option<String>, data_zone: Option<String>, variables: AzureVariables },
+}
+
+/// What the environment says. OpenAI's tools and Anthropic's each have variables of their own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AzureVariables {
+    openai_endpoint: Option<String>,
+    foundry_resource: Option<String>,
+    has_foundry_key: bool,
 }
 
 /// Where credentials come from when there is no key. They expire, and are renewed.
@@ -60,6 +70,8 @@ impl Identity {
                 Self::GITHUB_VARIABLE,
             ],
             Self::Entra => &[
+                AZURE_OPENAI_KEY,
+                FOUNDRY_KEY,
                 "AZURE_CLIENT_SECRET",
                 "AZURE_FEDERATED_TOKEN_FILE",
                 "IDENTITY_HEADER",
@@ -87,7 +99,7 @@ impl Cloud {
     /// A provider in the cloud called `cloud`, set up from the variables of the vendors' own tools.
     pub fn provider(name: &str, cloud: &str, env: Env<'_>) -> Option<Provider> {
         let first = |names: &[&str]| names.iter().find_map(|name| variable(env, name));
-        let mut provider = Provider::custom(name, Api::OpenaiChat, "");
+        let provider = Provider::custom(name, Api::OpenaiChat, "");
         let (cloud, dialect, identity, key) = match cloud {
             "bedrock" => {
                 let region = first(&["AWS_REGION", "AWS_DEFAULT_REGION"]);
@@ -101,15 +113,16 @@ impl Cloud {
                 (Self::Vertex { project, region }, Dialect::Vertex, Identity::Google, None)
             }
             "azure" => {
-                let endpoint = first(&["AZURE_OPENAI_ENDPOINT"]);
-                let resource = match endpoint.as_deref().map(azure_resource) {
-                    Some(resource) => resource,
-                    None => first(&["ANTHROPIC_FOUNDRY_RESOURCE"]),
+                let variables = AzureVariables {
+                    openai_endpoint: first(&["AZURE_OPENAI_ENDPOINT"]),
+                    foundry_resource: first(&["ANTHROPIC_FOUNDRY_RESOURCE"]),
+                    has_foundry_key: first(&[FOUNDRY_KEY]).is_some(),
                 };
-                provider.set_base_url(endpoint.filter(|_| resource.is_none()).unwrap_or_default());
-                let keys = ["AZURE_OPENAI_API_KEY", "ANTHROPIC_FOUNDRY_API_KEY"];
-                let key = keys.into_iter().find(|key| first(&[key]).is_some()).or(Some(keys[0]));
-                (Self::Azure { resource, data_zone: None }, Dialect::Azure, Identity::Entra, key)
+                let has_only_foundry =
+                    variables.has_foundry_key && first(&[AZURE_OPENAI_KEY]).is_none();
+                let key = Some(if has_only_foundry { FOUNDRY_KEY } else { AZURE_OPENAI_KEY });
+                let cloud = Self::Azure { resource: None, data_zone: None, variables };
+                (cloud, Dialect::Azure, Identity::Entra, key)
             }
             _ => return None,
         };
@@ -126,6 +139,15 @@ impl Cloud {
                 (region, "region", "GOOGLE_CLOUD_LOCATION"),
             ],
             Self::Azure { .. } if has_base_url => Vec::new(),
+            Self::Azure {
+                resource: None,
+                variables: AzureVariables { openai_endpoint, foundry_resource, .. },
+                ..
+            } => match (openai_endpoint, foundry_resource) {
+                (Some(_), None) => Vec::new(),
+                (None, None) => vec![(foundry_resource, "resource", "AZURE_OPENAI_ENDPOINT")],
+                (_, Some(_)) => vec![(foundry_resource, "resource", "ANTHROPIC_FOUNDRY_RESOURCE")],
+            },
             Self::Azure { resource, .. } => vec![(resource, "resource", "AZURE_OPENAI_ENDPOINT")],
         };
         let mut missing = needed.into_iter().filter(|it| !it.0.as_deref().is_some_and(is_name));
@@ -172,9 +194,22 @@ impl Cloud {
                     if is_messages { "publishers/anthropic/models" } else { "endpoints/openapi" };
                 (host, "/v1", format!("/projects/{project}/locations/{region}/{end}"))
             }
-            Self::Azure { resource, .. } => {
+            Self::Azure { resource, variables, .. } => {
+                let AzureVariables { openai_endpoint, foundry_resource, has_foundry_key } =
+                    variables;
+                // Without an identity, the user has named the key's variable.
+                if is_messages && *has_foundry_key && provider.identity.is_some() {
+                    provider.api_key_env.iter_mut().for_each(|key| *key = FOUNDRY_KEY.into());
+                }
+                let own = resource.clone().or(foundry_resource
+                    .clone()
+                    .filter(|_| is_messages || openai_endpoint.is_none()));
+                let resource = own.or_else(|| azure_resource(openai_endpoint.as_ref()?));
+                if resource.is_none() && provider.base_url.is_empty() {
+                    provider.set_base_url(text(openai_endpoint));
+                }
                 let domain = AZURE_DOMAINS[usize::from(is_messages)];
-                (format!("{}{domain}", text(resource)), vendor_path, String::new())
+                (format!("{}{domain}", text(&resource)), vendor_path, String::new())
             }
         };
         // A private endpoint has a host of its own, and the usual paths.
@@ -238,6 +273,7 @@ mod tests {
             ("vertex", "GOOGLE_CLOUD_PROJECT=p CLOUD_ML_REGION=us-east5", "gemini-3.8-flash", "OpenaiChat https://us-east5-aiplatform.googleapis.com/v1/projects/p/locations/us-east5/endpoints/openapi"),
             ("azure", azure, "gpt-6.1-sol", "OpenaiResponses https://a.openai.azure.com/openai/v1"),
             ("azure", azure, "claude-sonnet-5-5", "AnthropicMessages https://a.services.ai.azure.com/anthropic/v1"),
+            ("azure", "AZURE_OPENAI_ENDPOINT=https://ai.example.com/ ANTHROPIC_FOUNDRY_RESOURCE=b", "claude-sonnet-5-5", "AnthropicMessages https://b.services.ai.azure.com/anthropic/v1"),
             ("azure", "AZURE_OPENAI_ENDPOINT=https://ai.example.com/", "gpt-6.1-sol", "OpenaiResponses https://ai.example.com/openai/v1"),
         ];
         for (cloud, variables, model, expected) in cases {

@@ -209,3 +209,14 @@ fn flex_costs_half_and_steps_up_only_when_asked() {
     assert_eq!(percent, 100);
     assert_mentions(&stderr, &["at the flex tier keeps failing", "Resource Unavailable"]);
 }
+
+#[test]
+fn claude_on_azure_gets_its_own_key_and_no_hook_gets_either() {
+    let keys =
+        format!("AZURE_OPENAI_API_KEY=made-up-other-key ANTHROPIC_FOUNDRY_API_KEY={API_KEY}");
+    let world = World::new(&format!("azure/{SONNET}"), &keys, steps([done()]));
+    let hook = "hooks: {run_start: [{run: '! env | grep -q _API_KEY', on_error: deny}]}";
+    // Naming the cloud again keeps the user config's `base_url`.
+    let top = format!("{hook}\nproviders: {{azure: {{cloud: azure, max_concurrent: 2}}}}");
+    world.project.run(&single("agent: explore", &top)).exits(0);
+}

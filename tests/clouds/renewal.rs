@@ -99,3 +99,32 @@ fn a_pull_request_cannot_change_the_script_of_a_key_command() {
     project.run_with(&workflow, &["--config-from", &base]).exits(0);
     assert!(!project.has("stolen"));
 }
+
+#[test]
+fn a_credential_file_in_the_checkout_stays_out_of_a_dirty_run() {
+    let variables = "GOOGLE_APPLICATION_CREDENTIALS=@DIR/../repo/creds.json";
+    let mut world = World::new(&format!("vertex/{SONNET}"), variables, |request| {
+        steps([bash("ls; cat creds.json $OUTSIDE/google.jwt"), done()])(request)
+    });
+    let outside = world.project.path("outside");
+    std::fs::copy(format!("{outside}/google.json"), world.project.path("repo/creds.json")).unwrap();
+    world.project.write("repo/new.txt", "uncommitted");
+    world.project.set_env("OUTSIDE", &outside);
+    let workflow = single("", &format!("sandbox: {{readable: [{outside}], env: [OUTSIDE]}}"));
+    let finished = world.project.run_with(&workflow, &["--dirty"]).exits(0);
+
+    world.assert_keeps_secrets(&finished);
+    let request = world.server.last_request();
+    assert_mentions(request.results()[0], &["new.txt"]);
+    assert_omits(request.results()[0], &["external_account"]);
+}
+
+#[test]
+fn the_key_that_a_command_gave_is_masked() {
+    let world = World::new("azure/gpt-6.1-sol", "", steps([bash("cat $KEPT"), done()]));
+    world.project.write("outside/key", API_KEY);
+    let key = world.project.path("outside/key");
+    let top = format!("sandbox: false\nproviders: {{azure: {{api_key_command: cat {key}}}}}");
+    let finished = world.project.run(&single(&format!("env: {{KEPT: {key}}}"), &top)).exits(0);
+    world.assert_keeps_secrets(&finished);
+}

@@ -142,3 +142,20 @@ fn rust_analyzer() {
         edits: [("side * side", "\"square\""), ("_unit: u32", "_unit: bool")],
     });
 }
+
+#[test]
+#[ignore = "needs typescript-language-server"]
+fn a_rename_reaches_files_outside_the_project_and_names_those_that_it_left() {
+    let project = Project::new();
+    project.commit(&[
+        ("tsconfig.json", r#"{"include": ["src"]}"#),
+        ("src/a.ts", "export function area() {}\n"),
+        ("src/other.ts", "export const area = 1;\n"),
+        ("test/a.test.ts", "import { area } from '../src/a';\narea();\n"),
+    ]);
+    let model = project.serve(steps([rename("src/a.ts", 1, "area", "surface"), done()]));
+    let report = project.run(&single("", &with_server("typescript", ""))).report(0);
+
+    assert_omits(&project.file_of(&report["t"], "test/a.test.ts"), &["area"]);
+    assert_mentions(model.last_request().results()[0], &["remains in src/other.ts."]);
+}

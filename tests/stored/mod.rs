@@ -1,10 +1,10 @@
 //! What each released format stored still opens whole. `docs/testing.md` says how to add a format.
 
-mod keepsake;
+mod fixture;
 
 use std::fs;
 
-use self::keepsake::Keepsake;
+use self::fixture::Fixture;
 use crate::support::*;
 
 const NOTE: &str = "The linter needs `make tools` first.";
@@ -38,7 +38,7 @@ fn model(latch: &Latch) -> impl Fn(&Request) -> Reply + Send + 'static {
 }
 
 fn for_each_format(check: impl Fn(&Project, &Server)) {
-    let formats = Keepsake::all();
+    let formats = Fixture::all();
     assert!(!formats.is_empty());
     for format in formats {
         let (project, latch) = (Project::without_commits(), Latch::default());
@@ -88,7 +88,7 @@ fn stored_memory_is_still_told() {
 fn the_present_format_is_kept() {
     let project = Project::new();
     project.run("tasks: {t: {run: echo}}").exits(0);
-    let folder = Keepsake::for_format_of(&project).folder;
+    let folder = Fixture::for_format_of(&project).folder;
     assert!(folder.exists(), "write {} as docs/testing.md says", folder.display());
 }
 
@@ -99,9 +99,9 @@ fn write_the_present_format() {
     let server = project.serve(model(&latch));
     project.run(READER).exits(0);
     project.run(LEARNER).exits(0);
-    fs::remove_dir_all(project.path(&format!("{}/runs", keepsake::STATE))).unwrap();
+    fs::remove_dir_all(project.path(&format!("{}/runs", fixture::STATE))).unwrap();
     let mut orch = project.start(NIGHT, &[]);
     orch.until("the third turn", || server.requests_of("slow").len() == 3);
     orch.kill();
-    Keepsake::for_format_of(&project).save(&project, &server);
+    Fixture::for_format_of(&project).save(&project, &server);
 }

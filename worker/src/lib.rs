@@ -4,5 +4,8 @@
 //! database. Its Rust API is internal to orch and may change in any release.
 
 pub mod cache;
+mod credential_files;
 pub mod executor;
 mod merge;
+
+pub use self::credential_files::credential_files;

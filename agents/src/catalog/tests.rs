@@ -113,7 +113,15 @@ fn a_cloud_has_its_surcharges() {
     assert_eq!([vertex("global"), vertex("eu")], [Some(1000), Some(1100)]);
 
     let azure = |zone: Option<&str>, model| {
-        cents(Cloud::Azure { resource: None, data_zone: zone.map(Into::into) }, "azure", model)
+        cents(
+            Cloud::Azure {
+                resource: None,
+                data_zone: zone.map(Into::into),
+                variables: Default::default(),
+            },
+            "azure",
+            model,
+        )
     };
     assert_eq!(
         [azure(None, "gpt-6.1-sol"), azure(Some("eu"), "gpt-6.1-sol")],

@@ -6,6 +6,11 @@ use super::{Masker, replace};
 /// No token or private key on a single line is longer than this.
 const LONGEST_SHAPE: usize = 16 * 1024;
 
+/// A preview shows so many bytes that may begin a secret, since prompts end in ordinary words.
+const HARMLESS_OF_VALUE: usize = 3;
+/// The same for a well-known token, whose first bytes are its public prefix.
+const HARMLESS_OF_TOKEN: usize = 12;
+
 /// Holds back the unfinished line, or the end of it if it is huge, since a secret may start there.
 pub struct MaskStream {
     masker: Masker,
@@ -44,10 +49,13 @@ impl MaskStream {
         let masked = self.masker.mask(unfinished);
         let starts_value =
             |at: &usize| self.masker.forms().iter().any(|form| form.starts_with(&masked[*at..]));
-        let value = masked.char_indices().map(|(at, _)| at).find(starts_value);
+        let starts = masked.char_indices().map(|(at, _)| at);
+        let value =
+            starts.take_while(|at| masked.len() - at > HARMLESS_OF_VALUE).find(starts_value);
         let in_token = |c: char| c.is_ascii_alphanumeric() || "_-+/".contains(c);
-        let token = masked.trim_end_matches(in_token).len();
-        masked[..value.map_or(token, |value| value.min(token))].to_owned()
+        let token = Some(masked.trim_end_matches(in_token).len());
+        let token = token.filter(|at| masked.len() - at > HARMLESS_OF_TOKEN);
+        masked[..value.into_iter().chain(token).min().unwrap_or(masked.len())].to_owned()
     }
 
     fn release(&mut self, length: usize) -> String {

@@ -165,7 +165,9 @@ fn a_preview_never_shows_the_start_of_a_secret() {
     let stream = MaskStream::new(masker());
     assert_eq!(stream.preview(&format!("is {}", &VALUE[..23])), "is ");
     assert_eq!(stream.preview(&format!("is {}", &token()[..20])), "is ");
-    assert_eq!(stream.preview("Continue? "), "Continue? ");
+    for prompt in ["Continue? ", "Delete all? yes/no", "Install to /opt/app"] {
+        assert_eq!(stream.preview(prompt), prompt);
+    }
 }
 
 fn streamed(text: &str, size: usize) -> String {

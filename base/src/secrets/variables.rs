@@ -49,4 +49,5 @@ pub fn looks_secret(variable_name: &str) -> bool {
         || URLS_WITH_PASSWORDS.iter().any(|suffix| name.ends_with(suffix))
         || name.split(['_', '-']).any(|word| WORDS.contains(&word) || word.ends_with("TOKEN"))
         || name.ends_with("_PWD")
+        || name.starts_with("OTEL_") && name.ends_with("_HEADERS")
 }

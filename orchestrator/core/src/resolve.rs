@@ -249,7 +249,7 @@ impl Resolver {
         let (sampled, chosen) =
             (self.sampled.entry(key.task).or_default(), &run.expanded[&key.task].sample);
         if !is_exempt && !chosen.as_ref().map_or(*sampled < size, |it| it.contains(&key.index)) {
-            let message = format!("it is not among the {size} of --sample; `orch resume` runs it");
+            let message = format!("it was left out by --sample {size}; `orch resume` runs it");
             return Err(Failure::new(FailureKind::Sample, message));
         }
         *sampled += 1;

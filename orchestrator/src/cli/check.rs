@@ -90,7 +90,9 @@ pub(super) async fn check(
         purpose,
     )
     .await?;
-    let base = if args.dirty { repository.commit_dirty().await? } else { base };
+    let keys = Vec::from_iter(plan.key_variables().map(str::to_owned));
+    let secret = || orch_worker::credential_files(&project::variables(), &keys);
+    let base = if args.dirty { repository.commit_dirty(secret()).await? } else { base };
     let preview = Preview::of(&plan, &repository, &base, purpose);
     let timeout = plan.timeout().unwrap_or(Duration::MAX);
     let preview = tokio::time::timeout(timeout, preview).await.unwrap_or_else(|_| {

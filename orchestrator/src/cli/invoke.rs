@@ -2,7 +2,6 @@
 
 use futures_util::future::OptionFuture;
 use orch_agents::checkout::UntrustedCheckout;
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -257,11 +256,7 @@ pub(super) async fn worker(
     pool: Pool,
     base: &CommitId,
 ) -> Result<Worker, Error> {
-    let text = |(name, value): (OsString, OsString)| {
-        Some((name.into_string().ok()?, value.into_string().ok()?))
-    };
-    let variables = std::env::vars_os().filter_map(text).collect();
-    Ok(Worker::new(config, pool, variables, base).await?)
+    Ok(Worker::new(config, pool, project::variables(), base).await?)
 }
 
 async fn check_machine(plan: &Plan, client: &MeteredClient) -> Result<(), Error> {

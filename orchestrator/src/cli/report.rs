@@ -41,7 +41,5 @@ pub(super) async fn report(place: &Place, args: ReportArgs) -> Result<Exit, Erro
 pub(super) fn masker(store: &Store, state: &RunState) -> Result<Masker, Error> {
     let plan = store.sources()?.compile(&state.info.overrides, Purpose::Check)?;
     let keys: Vec<_> = plan.key_variables().map(Into::into).collect();
-    let variables = std::env::vars_os()
-        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    Ok(Masker::new(secrets_in(variables, &keys)))
+    Ok(Masker::new(secrets_in(crate::project::variables(), &keys)))
 }

@@ -159,7 +159,7 @@ impl Reopened {
         let landed = (!changes.is_empty())
             .then(|| format!(" It has taken in {}.", plural(changes.len(), "item")));
         terminal::note(format!(
-            "Moving the run from {} onto {} ({}).{} Finished work is carried over and checked again, without a model.",
+            "Moving the run from {} onto {} ({}).{} Finished work is carried over and checked again for free. Conflicts, failures and new files get an agent.",
             old.short(),
             sanitize(&name),
             base.short(),

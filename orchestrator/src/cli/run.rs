@@ -17,7 +17,7 @@ use orch_workflows::{Kind, Plan, Task, shipped};
 
 use super::check::{Checked, check};
 use super::invoke::{InvokeArgs, Setup};
-use super::{Place, WorkflowArgs, earlier, one_of};
+use super::{Place, WorkflowArgs, last_review, one_of};
 use crate::error::{Error, OrError};
 use crate::project::current;
 use crate::signals::Signals;
@@ -130,7 +130,8 @@ async fn prepare_run(place: &Place, args: RunArgs) -> Result<Prepared, Error> {
         (info.review.filters, info.review.min_severity) = (plan.filters(), plan.min_severity());
         let is_on_branch = args.workflow.revision.is_none();
         info.review.branch = repository.current_branch().await?.filter(|_| is_on_branch);
-        info.review.threads = earlier::threads(place, &repository, &info, args.threads.as_deref())?;
+        info.review.threads =
+            last_review::threads(place, &repository, &info, args.threads.as_deref())?;
     }
     let starts_at_head = !args.workflow.dirty && args.workflow.revision.is_none();
     let unseen = if starts_at_head { uncommitted(&repository).await? } else { None };
@@ -189,7 +190,13 @@ async fn check_branches(plan: &Plan, repository: &Repository) -> Result<(), Erro
         };
         if let Some(name) = branches.iter().find(is_in_the_way) {
             let task = &task.name;
-            return Err(Error::new(format!("branch `{name}` already exists, and is in the way of `{wanted}` of task `{task}`"))
+            let message = match name == wanted {
+                true => format!("branch `{name}` of task `{task}` already exists"),
+                false => format!(
+                    "branch `{name}` already exists, and is in the way of `{wanted}` of task `{task}`"
+                ),
+            };
+            return Err(Error::new(message)
                 .hint("delete or rename it, or give the task another `branch`; `orch resume` continues the run that made it"));
         }
     }

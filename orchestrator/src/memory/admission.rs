@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use orch_base::secrets::Masker;
+use orch_base::text::one_line;
 use orch_session::memory_model::Written;
 
 use super::index::words;
@@ -42,7 +43,7 @@ pub(super) fn admit<'a>(
     let mut known: Vec<HashSet<_>> = known.into_iter().map(|text| words(text).collect()).collect();
     let mut admitted = Admitted::default();
     for proposal in proposed {
-        let text = note::one_line(&proposal.replace(char::is_control, " "));
+        let text = one_line(&proposal.replace(char::is_control, " "));
         let its_words = words(&text).collect();
         if masker.holds_secret(proposal) || masker.holds_secret(&text) || Masker::holds_mask(&text)
         {

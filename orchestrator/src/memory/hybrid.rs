@@ -93,6 +93,8 @@ impl Memory {
     }
 }
 
+/// Nearly every note resembles any query a little, so weighting by author and age would put
+/// unrelated notes first. The weights only decide which of two near repeats stays.
 fn rank(
     notes: Vec<Found>,
     query: &Vector,
@@ -104,15 +106,18 @@ fn rank(
     let score = |note: Found| {
         let meaning = vectors[&note.id].similarity(query).max(0.0);
         let words = bm25.get(&note.id).map_or(0.0, |it| it / best);
-        ((VECTOR_WEIGHT * meaning + BM25_WEIGHT * words) * note.weight(today), note)
+        (VECTOR_WEIGHT * meaning + BM25_WEIGHT * words, note)
     };
     let mut scored = Vec::from_iter(notes.into_iter().map(score).filter(|(score, _)| *score > 0.0));
     scored.sort_by(|(a, _), (b, _)| b.total_cmp(a));
     let mut kept: Vec<Found> = Vec::new();
     for (_, note) in scored {
         let repeats = |it: &Found| vectors[&it.id].similarity(&vectors[&note.id]) >= NEAR_REPEAT;
-        if kept.len() < FOUND_NOTES && !kept.iter().any(repeats) {
-            kept.push(note);
+        let is_full = kept.len() == FOUND_NOTES;
+        match kept.iter_mut().find(|it| repeats(it)) {
+            Some(same) if same.weight(today) < note.weight(today) => *same = note,
+            None if !is_full => kept.push(note),
+            _ => {}
         }
     }
     kept

@@ -24,7 +24,7 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use orch_agents::tool::Tool;
 use orch_base::secrets::Masker;
-use orch_base::text::clip;
+use orch_base::text::{clip, one_line};
 use orch_git::{Repository, repository_name};
 use orch_protocol::link::Recall;
 
@@ -110,7 +110,7 @@ impl Memory {
 
     fn listed(&self, notes: &[Found]) -> String {
         let line = |found: &Found| {
-            let text = note::one_line(&self.0.masker.mask(&found.text));
+            let text = one_line(&self.0.masker.mask(&found.text));
             format!("- [{}] ({}) {}", found.id, found.origin(), clip(&text, LISTED_CHARS))
         };
         notes.iter().map(line).collect::<Vec<_>>().join("\n")

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use orch_base::text::one_line;
+
 const SEAL_START: &str = "<!-- orch ";
 const COMMENT_END: &str = "-->";
 
@@ -22,10 +24,6 @@ pub(super) struct Note {
 /// Independent of how the text is wrapped and which file it is in.
 pub(super) fn id_of(text: &str) -> String {
     blake3::hash(one_line(text).as_bytes()).to_hex()[..10].to_owned()
-}
-
-pub(super) fn one_line(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 pub(super) fn sealed_line(text: &str) -> String {

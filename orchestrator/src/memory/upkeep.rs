@@ -13,7 +13,7 @@ use jiff::civil::Date;
 use orch_agents::failure::{Failure, FailureKind};
 use orch_agents::model::Model;
 use orch_agents::provider::Api;
-use orch_base::text::clip;
+use orch_base::text::{clip, one_line};
 use orch_protocol::link::Link;
 use orch_providers::metered::MeteredClient;
 use orch_session::memory_model::{MemoryModel, Written};
@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use super::admission::{self, LONGEST_CHARS};
 use super::files::{self, Page};
 use super::inbox::{self, Batch, Inbox, Report};
-use super::note::{self, Note};
+use super::note::Note;
 use super::{Memory, today};
 use crate::error::{Error, OrError};
 
@@ -185,7 +185,7 @@ impl Memory {
         let known = known.iter().map(|(_, note)| note.text.as_str());
         let proposed = admission::proposals(reply);
         let admitted = admission::admit(&proposed, known, NOTES_PER_RUN, &self.0.masker);
-        let title = note::one_line(&format!("Run {} of {}", batch.run_id, batch.workflow));
+        let title = one_line(&format!("Run {} of {}", batch.run_id, batch.workflow));
         self.0.files.of_run(batch.day, &batch.run_id).revise(&title, |_| false, &admitted.notes)?;
         self.with_inbox(|inbox| inbox.mark_read(batch))?;
         Ok(match admitted.secrets {

@@ -12,6 +12,7 @@ pub(crate) mod trust;
 
 use orch_agents::checkout;
 use orch_providers::Machine;
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
@@ -39,6 +40,13 @@ pub(crate) struct Captured {
 
 pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok()
+}
+
+/// Orch's environment, as far as it is text.
+pub(crate) fn variables() -> Vec<(String, String)> {
+    let text =
+        |(name, value): (OsString, OsString)| name.into_string().ok().zip(value.into_string().ok());
+    std::env::vars_os().filter_map(text).collect()
 }
 
 /// This machine, as a provider's client sees it. Key commands run in the `trusted` folder.

@@ -206,7 +206,7 @@ fn unknown_forge(remote: Option<&Url>) -> Error {
             "if it is yours, add --forge with github, gitlab or gitea, or set GH_HOST, GITLAB_HOST \
              or GITEA_HOST",
         ),
-        None => Error::new("this is no CI job of a forge, and no remote names a forge")
+        None => Error::new("this is not a CI job, and no git remote is on GitHub, GitLab or Gitea")
             .hint("say where to publish with --forge, --repo and, if it is self-hosted, --api-url"),
     }
 }

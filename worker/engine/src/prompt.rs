@@ -11,6 +11,7 @@ use orch_agents::guidance::RuleFile;
 use orch_agents::message::Message;
 use orch_agents::tool::Tier;
 use orch_base::diff;
+use orch_base::text::one_line;
 use orch_protocol::frame::frame;
 use orch_protocol::transcript::{Entry, Part, Role, SharedPrompt, TaskPrompt};
 use orch_tools::builtin::History;
@@ -69,7 +70,7 @@ fn shared_prompt(context: &EngineContext<'_>) -> SharedPrompt {
     ];
     parts.extend(spec.guidance.rules_everywhere().map(|file| Part::of_rules(file, masker)));
     let skills = spec.guidance.skills.iter().map(|skill| {
-        let description = skill.description.split_whitespace().collect::<Vec<_>>().join(" ");
+        let description = one_line(&skill.description);
         format!("\n- ~/{GUIDANCE}/{}: {description}", skill.source)
     });
     if !spec.guidance.skills.is_empty() {

@@ -1,8 +1,9 @@
 //! Commits the user's uncommitted changes without moving a branch, for `--dirty`.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use orch_base::git::CommitId;
 
@@ -17,12 +18,13 @@ fn reference(commit: &CommitId) -> String {
 impl Repository {
     /// A commit on `HEAD` of what `git add --all` would stage, or `HEAD` if that is nothing.
     ///
+    /// Changes to the files at the real paths `secret` are left out.
     /// The checkout and its index stay as they are. The commit is safe from gc until
     /// [`Repository::drop_dirty`].
-    pub async fn commit_dirty(&self) -> Result<CommitId> {
-        self.work(|repository| {
+    pub async fn commit_dirty(&self, secret: Vec<PathBuf>) -> Result<CommitId> {
+        self.work(move |repository| {
             let head = repository.commit_named("HEAD")?;
-            let tree = repository.write_checkout(&head)?;
+            let tree = repository.write_checkout(&head, &secret)?;
             let head_tree = repository.git("rev-parse").arg(format!("{head}^{{tree}}")).run()?;
             if head_tree.trim_ascii() == tree.as_bytes() {
                 return Ok(head);
@@ -58,7 +60,7 @@ impl Repository {
 
     /// Stores the checkout as a tree. It starts from a copy of the user's index, which records what
     /// is unchanged, what a sparse checkout leaves out and which ignored files were added by force.
-    fn write_checkout(&self, head: &CommitId) -> Result<String> {
+    fn write_checkout(&self, head: &CommitId, secret: &[PathBuf]) -> Result<String> {
         let scratch = tempfile::tempdir().at("make a folder in", &std::env::temp_dir())?;
         let (original, index) = (self.0.git_dir.join("index"), scratch.path().join("index"));
         let git = |command| self.git(command).env("GIT_INDEX_FILE", &index);
@@ -68,7 +70,21 @@ impl Repository {
             git("read-tree").arg(head.as_str()).run()?;
         }
         let outside_cone = (self.git_version() >= Version(2, 34, 0)).then_some("--sparse");
-        git("add --all").args(outside_cone).run()?;
+        let root = fs::canonicalize(self.root()).at("resolve", self.root())?;
+        let mut add = git("add --all").args(outside_cone).args(["--", "."]);
+        for path in secret.iter().filter_map(|path| path.strip_prefix(&root).ok()) {
+            let pathspec = |magic: &str| OsString::from_iter([OsStr::new(magic), path.as_os_str()]);
+            // Git refuses to exclude an ignored file.
+            let listed = git("ls-files --cached --others --exclude-standard --");
+            if !listed.arg(pathspec(":(literal)")).run()?.is_empty() {
+                git("reset --quiet")
+                    .args([head.as_str(), "--"])
+                    .arg(pathspec(":(literal)"))
+                    .run()?;
+                add = add.arg(pathspec(":(exclude,literal)"));
+            }
+        }
+        add.run()?;
         git("write-tree").text()
     }
 

@@ -31,7 +31,7 @@ async fn says_why_a_folder_cannot_be_used() {
     assert!(scratch.open("missing").unwrap_err().to_string().contains("missing: No such file"));
     let empty = scratch.open("empty").unwrap();
     assert!(matches!(empty.resolve("HEAD").await, Err(Error::NoCommits(_))));
-    assert!(matches!(empty.commit_dirty().await, Err(Error::NoCommits(_))));
+    assert!(matches!(empty.commit_dirty(Vec::new()).await, Err(Error::NoCommits(_))));
 }
 
 #[test]
@@ -131,12 +131,12 @@ async fn commits_uncommitted_changes_without_touching_the_checkout() {
     let fixture =
         Fixture::new(&[("a", "a"), ("b", "b"), ("c", "c"), (".gitignore", "*.log")]).await;
     let repository = &fixture.repository;
-    assert_eq!(repository.commit_dirty().await.unwrap(), fixture.start);
+    assert_eq!(repository.commit_dirty(Vec::new()).await.unwrap(), fixture.start);
     fixture.sh("git config core.splitIndex true; echo staged > a; git add a; printf A > a; rm b
         mkdir new; echo n > new/n; echo x > x.log; echo f > forced.log; git add -f forced.log");
     let before = fixture.sh(CHECKOUT);
     assert_eq!(repository.uncommitted().await.unwrap(), ["a", "b", "forced.log", "new/"]);
-    let dirty = repository.commit_dirty().await.unwrap();
+    let dirty = repository.commit_dirty(Vec::new()).await.unwrap();
     assert_eq!(fixture.sh(CHECKOUT), before);
 
     fixture.sh("git gc -q --prune=now");
@@ -153,7 +153,7 @@ async fn what_a_sparse_checkout_leaves_out_is_not_a_deletion() {
     let fixture = Fixture::new(&[("in/a", "a"), ("out/b", "b")]).await;
     fixture.sh("git sparse-checkout init --cone --sparse-index; git sparse-checkout set in");
     write(&fixture.repository.root().join("in/a"), "changed");
-    let dirty = fixture.repository.commit_dirty().await.unwrap();
+    let dirty = fixture.repository.commit_dirty(Vec::new()).await.unwrap();
     assert_eq!(fixture.repository.changed_files(&fixture.start, &dirty).await.unwrap(), ["in/a"]);
 }
 
@@ -225,7 +225,7 @@ async fn works_from_spawned_tasks() {
     let task = tokio::spawn(async move {
         let (repository, names) = (&fixture.repository, vec!["a".to_owned()]);
         fixture.shared().await.release().await;
-        fixture.exclusive().await.set_aside().await;
+        fixture.exclusive().await.keep_unsaved().await;
         repository.move_branch("b", &fixture.start, None).await?;
         repository.drop_snapshots(&names).await?;
         repository.read_files(&fixture.start, &names).await

@@ -15,7 +15,7 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
-use rustix::termios::{Winsize, tcsetwinsize};
+use rustix::termios::{InputModes, OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 
 use crate::sys;
 
@@ -46,6 +46,10 @@ impl Pty {
         let slave = rustix::fs::open(&device, flags, Mode::empty())?;
         let (ws_row, ws_col) = (ROWS.get(), COLUMNS.get());
         tcsetwinsize(&slave, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 })?;
+        // So that Backspace erases a whole character.
+        let mut modes = tcgetattr(&slave)?;
+        modes.input_modes |= InputModes::IUTF8;
+        tcsetattr(&slave, OptionalActions::Now, &modes)?;
         command.stdin(slave.try_clone()?).stdout(slave.try_clone()?).stderr(slave);
         sys::take_terminal_before_exec(command);
         Ok(Self { master: master.into(), device })

@@ -33,7 +33,7 @@ pub(super) async fn commit(
             Outcome { conclusion, change, trace: None }
         }
         Err(error) => {
-            let folder = worktree.set_aside().await;
+            let folder = worktree.keep_unsaved().await;
             let message = format!(
                 "its changes could not be committed: {error}. They are in {}",
                 folder.display()

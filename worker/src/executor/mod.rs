@@ -89,10 +89,7 @@ impl Worker {
         variables: Vec<(String, String)>,
         base: &CommitId,
     ) -> Result<Self, orch_git::Error> {
-        // Some credentials are files that a variable names.
-        let keys = variables.iter().filter(|(name, _)| config.key_variables.contains(name));
-        let files = keys.filter_map(|(_, value)| std::fs::canonicalize(value.trim()).ok());
-        config.hidden.extend(files.filter(|path| path.is_file()));
+        config.hidden.extend(crate::credential_files(&variables, &config.key_variables));
         let WorkerConfig { project_dir, untrusted_checkout, .. } = &config;
         let for_commands =
             checkout::variables(untrusted_checkout.as_ref(), project_dir, variables.clone());
@@ -189,7 +186,11 @@ impl Worker {
         let mut is_public = self.is_public.lock();
         is_public.extend(unknown.into_iter().map(|text| (text.clone(), found.contains(&text))));
         let public = candidates.into_iter().filter(|text| is_public[text]).collect();
-        Ok(self.masker.with(secrets_in(env, &[])).except(public))
+        Ok(self
+            .masker
+            .with(secrets_in(env, &[]))
+            .except(public)
+            .with(self.client.obtained_secrets()))
     }
 }
 

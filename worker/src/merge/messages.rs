@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use orch_base::git::CommitId;
 use orch_base::script::readable;
-use orch_base::text::abridge;
+use orch_base::text::{abridge, one_line};
 use orch_git::merge::Conflict;
 use orch_git::message::sanitize;
 use orch_protocol::frame::frame;
@@ -33,9 +33,9 @@ pub(super) fn commit_message(source: &Source, resolved: &[Conflict]) -> String {
     let summary = sanitize(source.summary.as_deref().unwrap_or_default());
     let summary = abridge(summary.trim(), SUMMARY_CHARS);
     let (subject, body) = split_summary(&id, &summary);
-    let one_line = |text: &String| sanitize(&text.split_whitespace().collect::<Vec<_>>().join(" "));
+    let safe_line = |text: &String| sanitize(&one_line(text));
     let subject =
-        source.subject.as_ref().map(one_line).filter(|it| !it.is_empty()).unwrap_or(subject);
+        source.subject.as_ref().map(safe_line).filter(|it| !it.is_empty()).unwrap_or(subject);
     let note = (!resolved.is_empty()).then(|| {
         let files = list(resolved.iter().map(|it| it.path.display()));
         format!("An agent resolved conflicts in {}.", sanitize(&files.replace('\n', " ")))

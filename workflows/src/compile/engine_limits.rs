@@ -1,6 +1,7 @@
 //! Reports each setting that a task's engine cannot honour, so that none is dropped in silence.
 
 use orch_agents::agent::Agent;
+use orch_agents::catalog;
 use orch_agents::effort::Effort;
 use orch_agents::engine::{Engine, EngineLadder, Interface, OWN_AGENT};
 use orch_agents::model::Model;
@@ -141,8 +142,25 @@ impl Checker<'_> {
             );
             self.error(engine, &problem).hint("list only models of one API under `fallback`")
         };
+        // The program writes its requests for the first model.
+        let abilities = |it: &Model| catalog::abilities(it.provider.dialect, it.id.name());
+        let is_lesser = |other: &&Model| {
+            abilities(model).zip(abilities(other)).is_some_and(|(first, other)| {
+                first.adaptive_thinking && !other.adaptive_thinking
+                    || !first.efforts.is_empty() && other.efforts.is_empty()
+            })
+        };
+        let lesser = model.with_fallbacks().find(is_lesser).map(|other| {
+            let problem = format!(
+                "cannot fall back from `{}` to `{}`, which lacks its settings for reasoning",
+                model.id, other.id
+            );
+            self.error(engine, &problem)
+                .hint("list a model of the same generation under `fallback`")
+        });
         other_api
             .map(error)
+            .or(lesser)
             .or_else(|| model.with_fallbacks().find_map(|it| self.model(engine, it)))
     }
 

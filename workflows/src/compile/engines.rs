@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use orch_agents::engine::{BUILT_IN, Engine, EngineLadder, Interface, OWN_AGENT, VARIABLES};
 use orch_agents::provider::variables_in;
 
-use super::extensions::{literal, variable};
+use super::programs::{literal, variable};
 use crate::diagnostic::{Diagnostic, Diagnostics, Read, closest};
 use crate::keys;
 use crate::reader::Fields;

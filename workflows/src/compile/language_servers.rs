@@ -7,7 +7,7 @@ use orch_agents::language_server::{LanguageServer, PRESETS, language_id};
 use orch_agents::tool::{Tier, Tool};
 use serde_json::Value;
 
-use super::extensions::{literal, variable};
+use super::programs::{literal, variable};
 use crate::diagnostic::{Diagnostic, Diagnostics, Read, closest};
 use crate::keys;
 use crate::reader::Fields;

@@ -8,9 +8,9 @@ mod agents;
 mod compiler;
 mod engine_limits;
 mod engines;
-mod extensions;
 mod for_each;
 mod graph;
+mod hooks;
 mod inputs;
 mod kinds;
 mod language_servers;
@@ -18,14 +18,17 @@ mod memory;
 mod model_choice;
 mod model_entries;
 mod output;
+mod programs;
 mod providers;
 mod routes;
 mod run_budget;
 mod script;
+mod servers;
 mod set_aside;
 mod settings;
 mod tasks;
 mod templates;
+mod workspace;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -223,11 +226,11 @@ fn read(
         timeout: top.read("timeout", report, Node::duration),
         concurrency: overrides.concurrency.or(concurrency).unwrap_or(DEFAULT_CONCURRENCY),
         max_failures: top.read("max_failures", report, Node::count),
-        workspace: extensions::workspace(top, &inputs, setup_limit, report),
-        hooks: extensions::hooks(top, overrides.max_tier, report).into(),
-        mcp: extensions::mcp(top, overrides.max_tier, report).into(),
+        workspace: workspace::read(top, &inputs, setup_limit, report),
+        hooks: hooks::read(top, overrides.max_tier, report).into(),
+        mcp: servers::mcp(top, overrides.max_tier, report).into(),
         lsp: language_servers::read(top, &tasks, report).into(),
-        web_search: extensions::web_search(top, report),
+        web_search: servers::web_search(top, report),
         memory,
         min_severity: min_severity(top, &inputs, report),
         branch_prefix: overrides.branch_prefix.clone(),

@@ -90,7 +90,9 @@ fn provider(
     // An entry that is whole by itself describes a server of its own, whatever its name.
     let is_whole = api.is_some() && fields.get("base_url").is_some();
     let lower = match in_cloud {
-        Some(cloud) => Cloud::provider(name, &cloud, host.env),
+        Some(cloud) => Cloud::provider(name, &cloud, host.env).map(|new| {
+            lower.filter(|it| it.cloud.is_some() && it.dialect == new.dialect).unwrap_or(new)
+        }),
         None => lower.filter(|lower| lower.cloud.is_none() || !is_whole),
     };
     let mut require = |field: &str, hint: &str| {
@@ -163,7 +165,7 @@ fn place_in_cloud(fields: Fields<'_>, cloud: Option<&mut Cloud>, report: &mut Di
     let mut settings = match cloud {
         Some(Cloud::Bedrock { region }) => vec![("region", region)],
         Some(Cloud::Vertex { project, region }) => vec![("project", project), ("region", region)],
-        Some(Cloud::Azure { resource, data_zone }) => {
+        Some(Cloud::Azure { resource, data_zone, .. }) => {
             vec![("resource", resource), ("data_zone", data_zone)]
         }
         None => Vec::new(),

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use orch_base::text::abridge;
+use orch_base::text::{abridge, one_line};
 use serde_json::Value;
 use tokio::process::Command;
 
@@ -32,7 +32,7 @@ pub(super) async fn run(command: &str, machine: &Machine) -> Result<Issued, Stri
         // A script that traces its commands repeats the key there.
         let said =
             key.split_whitespace().fold(said.into_owned(), |said, word| said.replace(word, "***"));
-        let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
+        let said = one_line(&said);
         return Err(format!("it ended with {}: {}", output.status, abridge(&said, 400)));
     }
     if key.is_empty() {

@@ -9,16 +9,17 @@ mod entra;
 mod github;
 mod google;
 
-use futures_util::future::BoxFuture;
 use std::collections::VecDeque;
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use futures_util::future::BoxFuture;
 use orch_agents::cloud::Identity;
 use orch_agents::provider::{Api, Provider};
 use orch_base::secrets::Masker;
+use orch_base::text::one_line;
 use parking_lot::Mutex;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
@@ -192,6 +193,10 @@ impl Credentials {
         Ok(Held { credential: Arc::new(credential), renew_at: now + life, expires })
     }
 
+    pub(crate) fn secrets(&self) -> VecDeque<SecretString> {
+        self.secrets.lock().clone()
+    }
+
     pub(crate) fn mask(&self, text: &str) -> String {
         let hide =
             |text: String, secret: &SecretString| text.replace(secret.expose_secret(), "***");
@@ -281,7 +286,7 @@ fn read_key(name: &str, machine: &Machine) -> Result<SecretString, String> {
 fn explain(error: &(dyn Error + 'static)) -> String {
     let mut text = String::new();
     for cause in std::iter::successors(Some(error), |&error| error.source()) {
-        let cause = cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+        let cause = one_line(&cause.to_string());
         if !text.contains(&cause) {
             text.extend([if text.is_empty() { "" } else { ": " }, &cause]);
         }

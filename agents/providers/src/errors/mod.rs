@@ -135,7 +135,7 @@ impl ApiError {
         if let Some(fault) = self.fault_by_words(status, &context) {
             return fault;
         }
-        let is_passing = matches!(status, 408 | 409 | 424 | 429 | 500..);
+        let is_passing = matches!(status, 408 | 409 | 424 | 429 | 500 | 502..);
         let message = context.cause.clone();
         match (should_retry.unwrap_or(is_passing), status) {
             (true, 429) => Fault::RateLimited { retry_after, message },

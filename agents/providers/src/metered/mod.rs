@@ -18,6 +18,7 @@ use orch_agents::provider::{Api, Provider};
 use orch_agents::usage::Charge;
 use orch_protocol::link::{Link, ProviderHealth, Record, Reserve, Settlement};
 use parking_lot::Mutex;
+use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
 use self::routes::Candidate;
@@ -114,6 +115,13 @@ impl MeteredClient {
         signed_in.map_err(|problem| SetupError { provider: provider.name.clone(), problem })
     }
 
+    /// The keys and tokens that were lately obtained from a command or a cloud.
+    pub fn obtained_secrets(&self) -> Vec<SecretString> {
+        let clients = self.0.clients.lock();
+        let all = clients.iter().filter_map(|(_, client)| client.endpoint()?.credentials.as_ref());
+        all.filter(|it| it.variable().is_none()).flat_map(|it| it.secrets()).collect()
+    }
+
     /// The context window that the server reports for `model`, if any.
     pub async fn context_window(&self, model: &Model) -> Option<u32> {
         self.client(&model.provider).ok()?.context_window(model).await
@@ -190,7 +198,7 @@ impl MeteredClient {
             let routes = candidates.iter().map(|candidate| candidate.route.clone()).collect();
             let reserve = Reserve { routes, input_estimate: ask.prompt_tokens.estimate };
             let grant = link.reserve(reserve, give_up).await?;
-            let (client, Candidate { model, prepared, output_limit, route, faults }) =
+            let (client, Candidate { model, prepared, output_limit, route, faults, billed }) =
                 (&clients[grant.route], &mut candidates[grant.route]);
             let (model, output_limit) = (&model.id, grant.output_limit.min(*output_limit));
             let clock = Instant::now();
@@ -225,6 +233,11 @@ impl MeteredClient {
                 }
                 Err(fault) => fault,
             };
+            // Failures that cost money are not waited out if there is another route.
+            *billed += u32::from(charge != Charge::Free);
+            if *billed >= MAX_FAULTS {
+                route.patience = route.patience.map(|_| Duration::ZERO);
+            }
             let record = Record { settlement: Some(settlement), ..Record::default() };
             let receipt = link.record(record).await?;
             let failed = |kind, message: String| Err(Failure::new(kind, message).into());

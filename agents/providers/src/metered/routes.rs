@@ -17,6 +17,8 @@ pub(super) struct Candidate<'a> {
     pub route: Route,
     /// Its failures so far, not counting rate limits and outages.
     pub faults: u32,
+    /// Its failures that may have cost money.
+    pub billed: u32,
 }
 
 impl<'a> ModelCall<'a> {
@@ -74,6 +76,6 @@ impl<'a> ModelCall<'a> {
             bound,
             patience: None,
         };
-        Candidate { model, prepared, output_limit, route, faults: 0 }
+        Candidate { model, prepared, output_limit, route, faults: 0, billed: 0 }
     }
 }

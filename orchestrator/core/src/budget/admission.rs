@@ -140,3 +140,78 @@ impl Admission {
         expected.less(candidate.spent).max(expected.divided_by(2)).min(own_room)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use orch_agents::provider::{Api, Provider};
+
+    use super::*;
+
+    fn key(index: usize) -> ItemKey {
+        ItemKey { task: 0, index }
+    }
+
+    fn tokens(tokens: u64) -> Amount {
+        Amount { tokens, ..Amount::default() }
+    }
+
+    fn candidate(spent: u64) -> Candidate {
+        Candidate {
+            guess: tokens(1_000),
+            cap: Cap::default(),
+            spent: tokens(spent),
+            prompt_bytes: 1,
+        }
+    }
+
+    fn after(costs: &[u64]) -> Admission {
+        let mut admission = Admission::default();
+        for (index, cost) in costs.iter().enumerate() {
+            admission.start(key(index), candidate(0));
+            admission.spend(key(index), tokens(*cost), tokens(7));
+            admission.finish(key(index));
+        }
+        admission
+    }
+
+    #[test]
+    fn the_first_guess_grows_with_the_prompt() {
+        let provider = Arc::new(Provider::custom("p", Api::OpenaiChat, ""));
+        let model = Model::new("p/m".parse().unwrap(), provider, 1, 1, None);
+        assert_eq!(first_guess(&model, 1_000), tokens(169_000));
+    }
+
+    #[test]
+    fn the_expected_cost_moves_from_the_guess_to_the_mean() {
+        let expected =
+            |costs: &[u64], spent| after(costs).to_come(key(99), &candidate(spent)).tokens;
+        assert_eq!([expected(&[], 0), expected(&[], 200), expected(&[], 900)], [1_000, 800, 500]);
+        assert_eq!(
+            [expected(&[80], 0), expected(&[60, 100], 0), expected(&[80; 20], 0)],
+            [160, 120, 90]
+        );
+    }
+
+    #[test]
+    fn an_item_starts_if_the_money_covers_it_the_running_ones_and_one_reservation() {
+        let mut admission = after(&[80]);
+        admission.start(key(1), candidate(0));
+        let verdicts = [326, 327].map(|left| admission.judge(key(2), &candidate(0), tokens(left)));
+        assert_eq!(verdicts, [Verdict::Wait, Verdict::Start]);
+    }
+
+    #[test]
+    fn a_denial_refuses_only_fresh_items_with_no_more_money_than_it_had() {
+        let judge = |denied_after, spent, left| {
+            let mut admission = Admission::default();
+            admission.start(key(0), candidate(denied_after));
+            admission.deny(key(0), tokens(5));
+            admission.abandon(key(0));
+            admission.judge(key(1), &candidate(spent), tokens(left))
+        };
+        assert_eq!(judge(0, 0, 5), Verdict::Refuse);
+        assert_eq!([judge(1, 0, 5), judge(0, 1, 5), judge(0, 0, 6)], [Verdict::Start; 3]);
+    }
+}

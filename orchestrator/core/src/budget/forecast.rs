@@ -77,5 +77,12 @@ mod tests {
         assert_eq!(predict(&[300], 10), Some((1000, 6000)));
         assert_eq!(predict(&[300; 5], 10), Some((2700, 3300)));
         assert_eq!(predict(&[100, 200, 300, 400, 500], 10), Some((1000, 5424)));
+        assert_eq!(predict(&[290, 310], 10), Some((1605, 4395)));
+    }
+
+    #[test]
+    fn the_quantiles_are_no_lower_than_the_tables() {
+        let tenths = [2, 3, 4, 5, 6, 7, 15, 16].map(student_t_tenths);
+        assert_eq!(tenths, [128, 44, 32, 28, 28, 25, 25, 22]);
     }
 }

@@ -27,6 +27,10 @@ fn reported(tokens: u64) -> Charge {
     Charge::Reported { tokens: Tokens { input: tokens, ..Tokens::default() }, cost }
 }
 
+fn both(count: u64) -> Amount {
+    Amount { usd: Ticks::new(count), tokens: count }
+}
+
 fn budget(cap: Cap) -> Budget {
     Budget::new(cap, Amount::default())
 }
@@ -68,6 +72,62 @@ fn what_is_set_aside_is_its_owners_alone_until_it_closes() {
 fn a_model_without_a_price_gets_nothing_from_a_cap_in_dollars() {
     let unpriced = CostBound { ceiling: None, ..bound(1, 4) };
     assert_eq!(budget(usd(1000)).ask(key(0), &unpriced), Decision::Deny(Scope::Run));
+}
+
+#[test]
+fn a_limit_in_tokens_bounds_a_model_without_a_price_until_the_dollars_are_spent() {
+    let unpriced = CostBound { ceiling: None, ..bound(1, 4) };
+    let ask = |spent| {
+        Budget::new(Cap { tokens: Some(9_999), ..usd(1000) }, both(spent)).ask(key(0), &unpriced)
+    };
+    assert_eq!([ask(999), ask(1000)], [Decision::Grant(4), Decision::Deny(Scope::Run)]);
+}
+
+#[test]
+fn a_lowered_limit_is_the_highest_that_fits() {
+    for room in 300..600 {
+        assert_eq!(
+            budget(usd(room.into())).ask(key(0), &bound(200, 400)),
+            Decision::Grant(room - 200)
+        );
+    }
+}
+
+#[test]
+fn a_budget_is_low_once_it_cannot_pay_for_three_more_requests() {
+    let budget = budget(usd(1000));
+    assert_eq!(
+        [100, 101].map(|least| budget.is_low(key(0), both(least), both(300))),
+        [false, true]
+    );
+}
+
+#[test]
+fn an_item_is_assured_if_its_budget_is_set_aside_in_each_unit_that_the_run_limits() {
+    let (open, tokens) = (Cap::default(), Cap { usd: None, tokens: Some(10) });
+    for (run, own, is_set_aside, is_assured) in [
+        (open, open, false, true),
+        (usd(100), usd(10), true, true),
+        (usd(100), usd(10), false, false),
+        (usd(100), tokens, true, false),
+        (tokens, usd(10), true, false),
+    ] {
+        let mut budget = budget(run);
+        match is_set_aside {
+            true => budget.set_aside(key(0), own),
+            false => budget.open(key(0), own, Amount::default()),
+        }
+        assert_eq!(budget.is_assured(key(0)), is_assured, "{run:?} {own:?} {is_set_aside}");
+        assert_eq!([Scope::Run, Scope::Item].map(|it| budget.cap_of(it, key(0))), [run, own]);
+    }
+}
+
+#[test]
+fn an_exempt_charge_counts_against_the_run_alone() {
+    let mut budget = Budget::new(usd(1000), both(600));
+    budget.open(key(0), usd(600), both(600));
+    budget.exempt(key(0), both(600));
+    assert_eq!(budget.ask(key(0), &bound(200, 400)), Decision::Grant(200));
 }
 
 #[derive(Clone, Debug)]

@@ -102,8 +102,12 @@ impl Requests {
                 return Err(refusal);
             }
         };
-        let permit =
-            self.routes.acquire(route, (caller, *input_estimate), now, &mut congestion.backlog);
+        let permit = self.routes.acquire(
+            &routes[..=index],
+            (caller, *input_estimate),
+            now,
+            &mut congestion.backlog,
+        );
         let Some(permit) = permit else { return Ok(None) };
         self.routes.announce(journal, &routes[..index], route);
         let request = journal.state().next_request();

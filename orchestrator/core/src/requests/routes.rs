@@ -107,14 +107,17 @@ impl Routes {
         Some((throttle, throttle.failing(patience)?))
     }
 
-    /// `None` if the request has to wait.
+    /// For the last of `routes`. `None` if the request has to wait.
     pub(super) fn acquire(
         &mut self,
-        route: &Route,
+        routes: &[Route],
         (caller, input_tokens): (Caller, u64),
         now: Instant,
         backlog: &mut Backlog,
     ) -> Option<RoutePermit> {
+        let providers = routes.iter().filter_map(|it| self.providers.get(it.model.provider()));
+        let has_worked = providers.flat_map(|it| it.throttles.values()).any(Throttle::has_answered);
+        let route = routes.last()?;
         let ProviderState { provider, limits, throttles, .. } =
             self.providers.get_mut(route.model.provider())?;
         let has_fallback = route.patience.is_some();
@@ -122,6 +125,9 @@ impl Routes {
         let throttle = throttles
             .entry(has_own_throttle.then(|| key_of(route)))
             .or_insert_with(|| Throttle::new(provider, route.service_tier, self.rng.fork()));
+        if has_worked {
+            throttle.skip_first_contact();
+        }
         if let Err(blocked) = throttle.check(now) {
             backlog.throttled.push(key_of(route));
             backlog.wait(blocked);
@@ -199,4 +205,39 @@ impl Routes {
 
 fn key_of(route: &Route) -> RouteKey {
     (route.model.clone(), route.service_tier)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use orch_agents::provider::Api;
+    use orch_agents::usage::CostBound;
+
+    use super::*;
+
+    #[test]
+    #[expect(clippy::disallowed_methods, reason = "for the origin of the clock")]
+    fn a_fallback_is_waited_for_as_long_as_the_model_that_has_answered() {
+        let (mut routes, now) = (Routes::new(fastrand::Rng::with_seed(0)), Instant::now());
+        let bound = CostBound { input_bound: 1, output_limit: 1, output_floor: 1, ceiling: None };
+        let both = [("a", Some(Duration::ZERO)), ("b", None)].map(|(name, patience)| {
+            routes.add_provider(&Arc::new(Provider::custom(name, Api::OpenaiChat, "")), now);
+            let model = format!("{name}/m").parse().unwrap();
+            Route { model, service_tier: ServiceTier::Standard, bound, patience }
+        });
+        let mut send = |route: usize, seconds, health: &ProviderHealth| {
+            let now = now + Duration::from_secs(seconds);
+            let taken =
+                routes.acquire(&both[..=route], (Caller(1), 1), now, &mut Backlog::default());
+            let throttles =
+                &mut routes.providers.get_mut(both[route].model.provider()).unwrap().throttles;
+            throttles.values_mut().next().unwrap().release(taken.unwrap().permit, health, now)
+        };
+        send(0, 0, &ProviderHealth::Answered);
+        let down = ProviderHealth::Unavailable { cause: String::new(), retry_after: None };
+        let gives_up =
+            |seconds: &u64| matches!(send(1, *seconds, &down), Some(Transition::GaveUp { .. }));
+        assert_eq!((0..100).map(|minutes| minutes * 60).find(gives_up), Some(3_600));
+    }
 }

@@ -200,6 +200,101 @@ fn a_tasks_max_failures_stops_that_task_alone() {
     assert_eq!(endings, [vec![Some(Blocked), Some(Blocked), Some(MaxFailures)], vec![None]]);
 }
 
+fn item(task: usize, index: usize) -> ItemKey {
+    ItemKey { task, index }
+}
+
+/// A scheduler whose first task has `count` items, of which the first runs.
+fn with_one_running(nodes: Vec<Node>, count: usize, concurrency: usize) -> Scheduler {
+    let limits = Limits { concurrency: Some(concurrency), max_failures: None };
+    let (mut scheduler, item) = (Scheduler::new(nodes, limits), item(0, 0));
+    let queued = Event::Queued { item, was_begun: false };
+    for event in [Event::Begin, Event::Expanded(0, Ok(count)), queued, Event::Started(item)] {
+        drop(scheduler.step(event));
+    }
+    scheduler
+}
+
+#[test]
+fn children_take_slots_and_a_waiting_lead_takes_none() {
+    let mut scheduler = with_one_running(vec![Node::default()], 1, 2);
+    assert!(scheduler.has_room() && scheduler.running_in(0) == 1);
+    scheduler.count_child(true);
+    assert!(!scheduler.has_room());
+    scheduler.set_idle(item(0, 0), true);
+    assert!(scheduler.has_room());
+    scheduler.set_idle(item(0, 0), false);
+    scheduler.count_child(false);
+    assert!(scheduler.has_room());
+}
+
+#[test]
+fn a_stopped_item_keeps_its_own_failure_or_else_has_the_first_cause() {
+    for (own, ending) in [(Cancelled, RunTimeout), (Verify, Verify)] {
+        let mut scheduler = with_one_running(vec![Node::default()], 2, 1);
+        assert!(!scheduler.is_resolving(item(0, 0)) && scheduler.is_resolving(item(0, 1)));
+        drop(scheduler.step(Event::Stop(Scope::Run, failure(RunTimeout))));
+        assert_eq!(scheduler.step(Event::Stop(Scope::Run, failure(Cancelled))), []);
+        assert_eq!((scheduler.has_ended(0), scheduler.status_of(0)), (false, Status::Running));
+
+        let commands = scheduler.step(Event::Ended(item(0, 0), Some(failure(own))));
+        assert_eq!(commands, [Command::Conclude(item(0, 0), Some(failure(ending)))]);
+        assert!(scheduler.has_ended(0) && scheduler.running_in(0) == 0);
+    }
+}
+
+#[test]
+fn a_partial_result_lets_dependents_run() {
+    let mut scheduler = with_one_running(vec![Node::default(), single(&[0], None).0], 1, 1);
+    drop(scheduler.step(Event::PartlySucceeded(item(0, 0))));
+    let commands = scheduler.step(Event::Ended(item(0, 0), Some(failure(Merge))));
+    assert_eq!(commands.last(), Some(&Command::Expand(1)));
+}
+
+#[test]
+fn the_runs_max_failures_counts_only_failures_that_are_not_allowed() {
+    for (allow_failure, ending) in [(false, Some(MaxFailures)), (true, None)] {
+        let first = with(single(&[], Some(Blocked)), |node| node.allow_failure = allow_failure);
+        let limits = Limits { concurrency: Some(1), max_failures: Some(1) };
+        assert_eq!(World::new(vec![first, single(&[], None)], limits).finish()[1], [ending]);
+    }
+}
+
+#[test]
+fn an_item_waits_for_its_dependencies_and_is_stopped_by_any_but_a_skipped_one() {
+    let fates = [Some(Blocked), Some(Condition), None, None, None];
+    let mut world = World::new(vec![fan_out(&fates)], Limits::default());
+    world.deliver(Event::Ordered(0, vec![vec![], vec![], vec![1], vec![0, 2], vec![2]]));
+    assert_eq!(world.finish(), [[Some(Blocked), Some(Condition), None, Some(Dependency), None]]);
+}
+
+#[test]
+fn a_task_has_the_worst_status_of_its_items_but_some_may_be_skipped() {
+    for (fates, status) in [
+        ([None, Some(Condition)], Status::Succeeded),
+        ([Some(Condition), Some(Condition)], Status::Skipped),
+        ([None, Some(Blocked)], Status::Failed),
+    ] {
+        let mut world = World::new(vec![fan_out(&fates)], Limits::default());
+        world.finish();
+        assert_eq!(world.scheduler.status_of(0), status);
+    }
+}
+
+#[test]
+fn always_and_allow_failure_let_a_twin_follow_a_failure_but_not_a_sample() {
+    for (always, allow_failure, after_failure, after_budget) in
+        [(true, false, None, None), (false, true, None, Some(Budget))]
+    {
+        let source = fan_out(&[Some(Blocked), Some(Budget), Some(Sample)]);
+        let source = with(source, |node| node.allow_failure = allow_failure);
+        let followers = with(fan_out(&[None; 3]), |node| {
+            (node.needs, node.upstream, node.always) = (vec![0], Some(0), always);
+        });
+        assert_eq!(outcome(vec![source, followers]).0, [after_failure, after_budget, Some(Sample)]);
+    }
+}
+
 fn limits() -> impl Strategy<Value = Limits> {
     (proptest::option::of(1..4usize), proptest::option::weighted(0.2, 1..4usize))
         .prop_map(|(concurrency, max_failures)| Limits { concurrency, max_failures })

@@ -123,6 +123,15 @@ impl Throttle {
         Some((if self.paused_until >= Some(end) { *since } else { end }, cause))
     }
 
+    pub(crate) fn has_answered(&self) -> bool {
+        self.has_answered
+    }
+
+    /// Gives an outage the whole `outage_timeout`, since the run has worked before.
+    pub(crate) fn skip_first_contact(&mut self) {
+        self.has_answered = true;
+    }
+
     pub(crate) fn is_down(&self) -> bool {
         self.streak.as_ref().is_some_and(|streak| streak.faults >= OUTAGE_FAULTS)
     }

@@ -8,6 +8,7 @@
 
 #![cfg(test)]
 #![expect(clippy::disallowed_methods, reason = "for the seeds, and for the origin of the clock")]
+#![expect(clippy::large_enum_variant, reason = "these values are few and short-lived")]
 
 mod choices;
 mod coverage;

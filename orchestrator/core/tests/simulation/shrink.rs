@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use crate::choices::Tapes;
 
-const EDITS: [fn(&mut Vec<u32>, Range<usize>); 3] = [
+type Edit = fn(&mut Vec<u32>, Range<usize>);
+
+const EDITS: [Edit; 3] = [
     |tape, part| tape[part].fill(0),
     |tape, part| drop(tape.drain(part)),
     |tape, part| tape[part].iter_mut().for_each(|it| *it = it.saturating_sub(1)),

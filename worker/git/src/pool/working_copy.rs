@@ -203,7 +203,7 @@ impl WorkingCopy {
         }
     }
 
-    pub(super) fn set_aside(&self) -> Result<()> {
+    pub(super) fn keep_unsaved(&self) -> Result<()> {
         self.checkout.claim.set_mark(Mark::Unsaved)
     }
 

@@ -36,7 +36,7 @@ pub enum SetupState {
     Missing(SetupTurn),
 }
 
-/// End it with [`Worktree::release`] or [`Worktree::set_aside`]. Dropping one that is not shared
+/// End it with [`Worktree::release`] or [`Worktree::keep_unsaved`]. Dropping one that is not shared
 /// counts as a crash: its snapshots stay, and its slot is removed later.
 pub struct Worktree {
     places: Arc<CheckoutPaths>,
@@ -274,8 +274,9 @@ impl Worktree {
 
     /// Keeps the files for a person to rescue, and returns their folder. Orch neither reuses nor
     /// removes the slot.
-    pub async fn set_aside(self) -> PathBuf {
-        if let Err(error) = self.with_working_copy(|working_copy, _| working_copy.set_aside()).await
+    pub async fn keep_unsaved(self) -> PathBuf {
+        if let Err(error) =
+            self.with_working_copy(|working_copy, _| working_copy.keep_unsaved()).await
         {
             let path = self.path().display();
             tracing::warn!(%error, "copy what you need from {path} before running orch again");

@@ -150,7 +150,7 @@ impl Shared {
             }
             Err(error) => return Err(at(&path, error)),
         };
-        let mut note = "This session was resumed: earlier jobs have ended, and temporary files \
+        let mut note = "The shell was restarted: earlier jobs have ended, and temporary files \
             may be gone."
             .to_owned();
         let mut state = State::default();

@@ -87,21 +87,24 @@ impl Terminal {
 /// runs on into the next, since a secret may be spread over both.
 fn with_scrollback(screen: &mut Screen) -> (String, Vec<Range<usize>>) {
     let mut text = String::new();
-    let mut append = |row: String| {
-        let start = text.len();
-        text += &row;
-        if row.trim_end().chars().count() < COLUMNS.get().into() {
+    let mut append = |screen: &Screen, index: u16| {
+        let (start, row) = (text.len(), screen.rows(0, COLUMNS.get()).nth(index.into()));
+        text.extend(row);
+        let (end, last) = (text.len(), screen.cell(index, COLUMNS.get() - 1));
+        let is_full =
+            last.is_some_and(|it| it.is_wide_continuation() || !it.contents().trim().is_empty());
+        if !is_full && !screen.row_wrapped(index) {
             text.push('\n');
         }
-        start..start + row.len()
+        start..end
     };
     screen.set_scrollback(SCROLLBACK);
     for offset in (1..=screen.scrollback()).rev() {
         screen.set_scrollback(offset);
-        screen.rows(0, COLUMNS.get()).next().map(&mut append);
+        append(screen, 0);
     }
     screen.set_scrollback(0);
-    let rows = screen.rows(0, COLUMNS.get()).map(append).collect();
+    let rows = (0..ROWS.get()).map(|index| append(screen, index)).collect();
     (text, rows)
 }
 

@@ -197,7 +197,7 @@ async fn a_resume_in_another_worktree_restores_what_is_safe_and_says_what_is_not
     let session = Session::on(fixture);
     let reply = session.run("f; echo $PWD $BIN ${COPY-no} ${#DEPLOY}").await.unwrap();
     let expected = format!(
-        "f\n{0}/d {0}/d/bin no {1}\n[This session was resumed",
+        "f\n{0}/d {0}/d/bin no {1}\n[The shell was restarted",
         moved.display(),
         SECRET.len()
     );

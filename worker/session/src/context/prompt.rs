@@ -7,7 +7,7 @@ use orch_agents::guidance::Skill;
 use orch_agents::message::ToolSpec;
 use orch_agents::tool::Tool;
 use orch_base::secrets::Masker;
-use orch_base::text::{abridge, ends};
+use orch_base::text::{abridge, ends, one_line};
 use orch_protocol::assignment::SessionSpec;
 use orch_protocol::transcript::{Part, Role, SharedPrompt};
 
@@ -104,7 +104,7 @@ fn list_skills(skills: &[Skill], budget: usize) -> String {
         }
         list += &format!("\n- {name}");
         names_to_come -= name.len() + 3;
-        let description = description.split_whitespace().collect::<Vec<_>>().join(" ");
+        let description = one_line(description);
         let description = abridge(&description, SKILL_DESCRIPTION_CHARS);
         if list.len() + description.len() + names_to_come.min(budget / 3) <= budget {
             list += &format!(": {description}");

@@ -2,6 +2,7 @@
 
 use orch_agents::message::ToolSpec;
 use orch_agents::tool::{Group, Tool};
+use orch_base::text::one_line;
 use orch_protocol::assignment::SessionSpec;
 use orch_tools::permissions::Policy;
 use serde_json::{Value, json};
@@ -22,7 +23,7 @@ pub(crate) fn specs(session: &SessionSpec) -> Vec<ToolSpec> {
         FOREGROUND.as_secs() / 60
     );
     for agent in &session.delegates {
-        let description = agent.description.split_whitespace().collect::<Vec<_>>().join(" ");
+        let description = one_line(&agent.description);
         spawning += &format!("\n- {} ({}): {description}", agent.name, agent.tier);
     }
     let id = json!({"id": {"type": "string"}});

@@ -18,11 +18,11 @@ mod image;
 pub(crate) mod intent;
 mod language;
 mod list;
+mod mcp_tools;
 mod missing;
 mod nearest;
 mod patch;
 mod read;
-mod remote;
 mod root;
 mod specs;
 mod splice;
@@ -59,8 +59,8 @@ use self::files::{Bounds, Files};
 pub use self::history::History;
 use self::history::Subject;
 use self::language::{Action, Languages, Query};
+use self::mcp_tools::McpTools;
 use self::read::ReadFile;
-use self::remote::Remote;
 use self::root::Root;
 use self::specs::{Extras, ToolOptions};
 use crate::permissions::Policy;
@@ -216,7 +216,7 @@ impl Toolbox {
     /// The tools to offer the model, always in the same order.
     pub fn specs(&self) -> Vec<ToolSpec> {
         let tools = self.offered();
-        let servers: Vec<_> = self.remote().servers().map(|server| server.name()).collect();
+        let servers: Vec<_> = self.mcp_tools().servers().map(|server| server.name()).collect();
         let offer = ToolOptions {
             tools: &tools,
             edit_format: self.edit_format,
@@ -355,11 +355,11 @@ impl Toolbox {
             }
             (Tool::SearchTool, _) => {
                 bounds
-                    .unless_cancelled(self.remote().search(typed(arguments)?, bounds.room()))
+                    .unless_cancelled(self.mcp_tools().search(typed(arguments)?, bounds.room()))
                     .await
             }
             (Tool::UseTool, _) => {
-                bounds.unless_cancelled(self.remote().call(typed(arguments)?)).await
+                bounds.unless_cancelled(self.mcp_tools().call(typed(arguments)?)).await
             }
             (Tool::EditFile, _) if has_anchors => {
                 self.on_files(hashline::edit_file, arguments, bounds).await
@@ -447,8 +447,8 @@ impl Toolbox {
         read::read_text(path, &text, &args, bounds)
     }
 
-    fn remote(&self) -> Remote<'_> {
-        Remote { access: &self.mcp, policy: &self.files.policy }
+    fn mcp_tools(&self) -> McpTools<'_> {
+        McpTools { access: &self.mcp, policy: &self.files.policy }
     }
 
     async fn on_files<A: DeserializeOwned + Send + 'static>(
@@ -482,7 +482,7 @@ impl Toolbox {
             Tool::ShowDiff | Tool::FileHistory => self.history.is_some(),
             Tool::EditFile => !is_patching,
             Tool::ApplyPatch => is_patching,
-            Tool::SearchTool | Tool::UseTool => self.remote().servers().next().is_some(),
+            Tool::SearchTool | Tool::UseTool => self.mcp_tools().servers().next().is_some(),
             Tool::Lsp => self.languages.is_some(),
             Tool::WebFetch => *self.web.network() != Network::Closed,
             Tool::WebSearch => self.web.can_search(),

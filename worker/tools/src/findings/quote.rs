@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use orch_base::diff::Side;
+use orch_base::text::one_line;
 use regex::Regex;
 
 /// A line that is this much longer than its quote is generated, and no use to a reader.
@@ -62,7 +63,7 @@ impl Text {
         near: u32,
         fit: impl Fn(u32, u32) -> bool,
     ) -> Option<Found> {
-        let wanted = quote.split_whitespace().collect::<Vec<_>>().join(" ");
+        let wanted = one_line(quote);
         let step = wanted.chars().next()?.len_utf8();
         // Occurrences may overlap, as in a run of equal lines.
         let from = |start: usize| Some(start + self.words[start..].find(&wanted)?);

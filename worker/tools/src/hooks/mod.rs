@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use orch_agents::hook::{Hook, HookEvent, OnError};
 use orch_base::secrets::Masker;
-use orch_base::text::clip;
+use orch_base::text::{clip, one_line};
 use parking_lot::Mutex;
 use regex::Regex;
 use serde_json::Value;
@@ -227,7 +227,7 @@ impl Runner {
         let masker = &self.context.masker;
         let (event, run) = (hook_input.workflow_name(), clip(&masker.mask(&hook.run), 60));
         let mut warn = |what: &str| {
-            let what = masker.mask(what).split_whitespace().collect::<Vec<_>>().join(" ");
+            let what = one_line(&masker.mask(what));
             fired.warnings.push(format!("the {event} hook `{run}` {}", clip(&what, 400)));
         };
         let add = |to: &mut Option<String>, text: &str| {

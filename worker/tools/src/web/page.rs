@@ -12,6 +12,10 @@ const NOT_TEXT: [&str; 7] = ["script", "style", "noscript", "template", "svg", "
 /// What browsers allow. The converter recurses, hence also the stack.
 const DEEPEST_ELEMENT: usize = 512;
 const STACK_BYTES: usize = 32 << 20;
+/// The converter would put a backslash before these, and a secret or a name that has one could
+/// then be neither masked nor searched for. So it is given private-use characters in their place.
+const ESCAPED: &str = "_*[]\\~";
+const PRIVATE_USE: u32 = 0xf_0000;
 
 /// `content_type` is the header's value in lower case.
 pub(super) async fn text(body: Vec<u8>, content_type: String) -> Result<String, String> {
@@ -53,7 +57,14 @@ fn markdown(html: &str) -> io::Result<String> {
         Some(format!("[image: {}]", &*alt).into())
     };
     let converter = HtmlToMarkdown::builder().options(options).skip_tags(NOT_TEXT.into());
-    converter.add_handler(vec!["img"], description).build().convert(html)
+    let converter = converter.add_handler(vec!["img"], description).build();
+    let hide = |c: char| if ESCAPED.contains(c) { stand_in(c) } else { c };
+    let restore = |c: char| ESCAPED.chars().find(|it| stand_in(*it) == c).unwrap_or(c);
+    Ok(converter.convert(String::from_iter(html.chars().map(hide)))?.chars().map(restore).collect())
+}
+
+fn stand_in(escaped: char) -> char {
+    char::from_u32(PRIVATE_USE + u32::from(escaped)).unwrap_or(escaped)
 }
 
 #[cfg(test)]
@@ -71,6 +82,12 @@ mod tests {
         let markdown = page(html, "text/html").await.unwrap();
         assert_eq!(markdown, "# Guide\n\n* [One](/a)\n\n```\na < b\n```\n\n[image: Logo]");
         assert_eq!(page(html, "text/plain").await.unwrap(), html);
+    }
+
+    #[tokio::test]
+    async fn names_and_secrets_keep_their_spelling() {
+        let text = r"call my_name(a[0], *b) with ghp_x~y in C:\tools";
+        assert_eq!(page(format!("<p>{text}</p>"), "text/html").await.unwrap(), text);
     }
 
     #[tokio::test]

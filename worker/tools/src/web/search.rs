@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use orch_agents::settings::SearchEndpoint;
 use orch_base::secrets::Masker;
-use orch_base::text::clip;
+use orch_base::text::{clip, one_line};
 use orch_providers::client_for;
 use reqwest::header::HeaderMap;
 use reqwest::{StatusCode, Url};
@@ -92,9 +92,7 @@ impl Web {
 }
 
 fn describe(found: &Found, masker: &Masker) -> Result<String, WebError> {
-    let line = |text: &str| {
-        clip(&masker.mask(text).split_whitespace().collect::<Vec<_>>().join(" "), SNIPPET_CHARS)
-    };
+    let line = |text: &str| clip(&one_line(&masker.mask(text)), SNIPPET_CHARS);
     let hits = found.results.iter().filter_map(|Hit { url, title, content }| {
         let [title, content] = [title, content].map(|it| line(it.as_deref().unwrap_or_default()));
         Some(format!("{title}\n{}\n{content}", masker.mask(url.as_ref()?)).trim().to_owned())

@@ -156,7 +156,10 @@ impl EventLoop<'_> {
                 let (job, is_stopping) = (machine.job, machine.is_stopping);
                 let assignment = machine.assignment.clone();
                 self.start(job, Some(id), assignment, *history);
-                return is_stopping.then(|| self.stop(id)).unwrap_or_default();
+                if is_stopping {
+                    self.stop(id);
+                }
+                return;
             }
             (_, None) => return drop(self.machines.remove(&id)),
             (Reply::Answer(answer), _) => answer,

@@ -203,7 +203,7 @@ async fn a_slot_that_cannot_be_saved_is_kept() {
     command(&fixture, &mut worktree, "echo paid > work; echo x > 'git~1'");
     assert!(matches!(worktree.commit("Work").await, Err(Error::UnstorablePath(_))));
     worktree.release().await;
-    let chosen = fixture.exclusive().await.set_aside().await;
+    let chosen = fixture.exclusive().await.keep_unsaved().await;
 
     let next = fixture.exclusive().await;
     assert!(!kept.starts_with(next.path()) && next.path() != chosen);

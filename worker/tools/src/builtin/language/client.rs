@@ -160,7 +160,7 @@ impl Client {
         };
         match self.take_notices() {
             notices if !notices.is_empty() => Some(notices.join("\n")),
-            _ => (!has_problem).then(|| format!("[`{name}` finds no new errors.]")),
+            _ => (!has_problem).then(|| format!("[`{name}` finds no new errors in the changed files, or where their declarations are used.]")),
         }
     }
 
@@ -183,10 +183,7 @@ impl Client {
     }
 
     async fn new_errors(&self, before: &Texts) -> Result<Option<String>, ToolError> {
-        let mut server = match self.server().await {
-            Ok(server) => server,
-            Err(trouble) => return Err(self.explain(trouble).await),
-        };
+        let mut server = self.in_time(self.server()).await?;
         let name = &self.definition.name;
         self.in_time(
             async move { new_errors::report(name, &mut server, &self.sources, before).await },

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use lsp_types::Position;
-use orch_base::text::{clip, plural};
+use orch_base::text::{clip, one_line, plural};
 use similar::{DiffTag, TextDiff};
 
 use super::client::Trouble;
@@ -63,6 +63,9 @@ pub(super) async fn report(
         let count = plural(unchecked.len(), "more file");
         lines.push(format!("[`{name}` checked {MOST_FILES} files, and left out {count}.]"));
     }
+    if before.iter().any(|(path, old)| old.is_some() && now[path].is_none()) {
+        lines.push(format!("[`{name}` may miss errors in files that imported what is gone.]"));
+    }
     Ok((!lines.is_empty()).then(|| lines.join("\n")))
 }
 
@@ -116,8 +119,7 @@ async fn problems(server: &mut Server, paths: &[PathBuf]) -> Result<Vec<Problem>
         problems.extend(errors.iter().map(|error| Problem {
             path: path.clone(),
             position: error.range.start,
-            message:
-                server.relative(&error.message).split_whitespace().collect::<Vec<_>>().join(" "),
+            message: one_line(&server.relative(&error.message)),
             line: line_at(&text, error.range.start).to_owned(),
         }));
     }

@@ -19,7 +19,14 @@ use crate::lsp::position::offset_of;
 
 const MOST_NAMED: usize = 20;
 
-pub(super) struct Plan(BTreeMap<PathBuf, Edits>);
+/// How many files that have the old name are opened for a server that has not seen them.
+const MOST_OPENED: usize = 48;
+
+pub(super) struct Plan {
+    files: BTreeMap<PathBuf, Edits>,
+    /// The other files that have the old name, perhaps with another meaning.
+    others: Vec<PathBuf>,
+}
 
 #[derive(Default)]
 struct Edits {
@@ -39,15 +46,40 @@ pub(super) async fn plan(client: &Client, path: &Path, query: Query) -> Result<P
             let mut server = client.server().await?;
             open(client, &mut server, path).await?;
             let position = query.position_in(server.text(path).unwrap_or_default())?;
-            let plan = Plan::new(&server, server.rename(path, position, new_name).await?)?;
-            if plan.0.values().all(|file| file.text.is_some()) {
-                return Ok(plan);
+            let mut plan = Plan::new(&server, server.rename(path, position, new_name).await?)?;
+            let mut others = files_with(client, query.symbol.clone().unwrap_or_default()).await?;
+            others.retain(|path| !plan.files.contains_key(path));
+            if !others.is_empty() || plan.files.values().any(|file| file.text.is_none()) {
+                // It has read some files from disk, where masks and encodings give other positions.
+                // Those outside its project, as tests often are, it has not read at all.
+                let unseen = others.iter().take(MOST_OPENED).cloned();
+                client
+                    .sources
+                    .show(&mut server, plan.files.into_keys().chain(unseen).collect())
+                    .await?;
+                server.loaded().await?;
+                plan = Plan::new(&server, server.rename(path, position, new_name).await?)?;
             }
-            // It has read some files from disk, where masks and encodings give other positions.
-            client.sources.show(&mut server, plan.0.into_keys().collect()).await?;
-            Ok(Plan::new(&server, server.rename(path, position, new_name).await?)?)
+            others.retain(|path| !plan.files.contains_key(path));
+            Ok(Plan { others, ..plan })
         })
         .await
+}
+
+/// The server's files in which `name` is a whole word.
+async fn files_with(client: &Client, name: String) -> Result<Vec<PathBuf>, ToolError> {
+    let mut paths = Vec::from_iter(client.sources.stamps().await?.into_keys());
+    paths.retain(|path| client.serves(path));
+    paths.sort();
+    let has_name = move |text: &str| {
+        text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|it| it == name)
+    };
+    client.sources.filter(paths, has_name).await
+}
+
+fn list<'a>(paths: impl ExactSizeIterator<Item = &'a PathBuf>) -> String {
+    let more = (paths.len() > MOST_NAMED).then(|| "…".to_owned());
+    Vec::from_iter(paths.take(MOST_NAMED).map(|path| shown(path)).chain(more)).join(", ")
 }
 
 impl Plan {
@@ -64,26 +96,28 @@ impl Plan {
         if files.is_empty() {
             Err(refused("the server cannot rename what is there"))
         } else {
-            Ok(Self(files))
+            Ok(Self { files, others: Vec::new() })
         }
     }
 
     pub(super) fn texts(&self) -> Texts {
-        self.0.iter().map(|(path, file)| (path.clone(), file.text.clone())).collect()
+        self.files.iter().map(|(path, file)| (path.clone(), file.text.clone())).collect()
     }
 
     /// Blocks.
     pub(super) fn carry_out(self, files: &Files) -> Result<Answer, ToolError> {
-        let places = plural(self.0.values().map(|file| file.edits.len()).sum(), "place");
-        let mut named: Vec<_> = self.0.keys().take(MOST_NAMED).map(|path| shown(path)).collect();
-        named.extend((self.0.len() > MOST_NAMED).then(|| "…".to_owned()));
-        let summary = format!(
-            "Renamed it in {places} of {}: {}.",
-            plural(self.0.len(), "file"),
-            named.join(", ")
-        );
+        let places = plural(self.files.values().map(|file| file.edits.len()).sum(), "place");
+        let count = plural(self.files.len(), "file");
+        let mut summary =
+            format!("Renamed it in {places} of {count}: {}.", list(self.files.keys()));
+        if !self.others.is_empty() {
+            let others = list(self.others.iter());
+            summary += &format!(
+                "\nThe old name remains in {others}. Check whether it means the same there."
+            );
+        }
         let steps =
-            self.0.into_iter().filter_map(|(path, file)| file.stage(files, &path).transpose());
+            self.files.into_iter().filter_map(|(path, file)| file.stage(files, &path).transpose());
         let steps = steps.collect::<Result<_, _>>().map_err(|error| match error {
             ToolError::Failed(why) => ToolError::Failed(format!("{why} Nothing was renamed.")),
             other => other,

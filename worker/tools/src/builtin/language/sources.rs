@@ -44,6 +44,20 @@ impl Sources {
         .await
     }
 
+    /// Those of `paths` whose text is wanted.
+    pub(super) async fn filter(
+        &self,
+        mut paths: Vec<PathBuf>,
+        is_wanted: impl Fn(&str) -> bool + Send + 'static,
+    ) -> Result<Vec<PathBuf>, ToolError> {
+        self.blocking(move |files| {
+            let text = |path: &PathBuf| text_of(files, path.to_str()?);
+            paths.retain(|path| text(path).is_some_and(|it| is_wanted(&it)));
+            paths
+        })
+        .await
+    }
+
     pub(super) async fn stamps(&self) -> Result<Stamps, ToolError> {
         self.0
             .blocking(|files| {

@@ -34,12 +34,12 @@ pub(super) struct UseTool {
     arguments: Map<String, Value>,
 }
 
-pub(super) struct Remote<'a> {
+pub(super) struct McpTools<'a> {
     pub(super) access: &'a Access,
     pub(super) policy: &'a Policy,
 }
 
-impl<'a> Remote<'a> {
+impl<'a> McpTools<'a> {
     pub(super) fn servers(&self) -> impl Iterator<Item = &'a Arc<Server>> + use<'a> {
         let rules = &self.policy.mcp;
         self.access.servers().iter().filter(|server| rules.check_server(server.name()).is_ok())

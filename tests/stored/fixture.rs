@@ -14,11 +14,11 @@ use crate::support::*;
 pub(super) const STATE: &str = "home/.local/state/orch";
 const BUNDLE: &str = "repository.bundle";
 
-pub(super) struct Keepsake {
+pub(super) struct Fixture {
     pub(super) folder: PathBuf,
 }
 
-impl Keepsake {
+impl Fixture {
     pub(super) fn all() -> Vec<Self> {
         let entries = fs::read_dir(shelf()).unwrap().map(|entry| entry.unwrap().path());
         entries.filter(|path| path.is_dir()).map(|folder| Self { folder }).collect()
