@@ -31,7 +31,11 @@ impl Lineage {
 
     pub(crate) fn add(&mut self, item: ItemKey, session: &Session) {
         // A result that was kept from an earlier base is nothing to build on.
-        if self.tips.get(&item).is_some_and(|start| *start != session.start) {
+        let is_current = match self.tips.get(&item) {
+            Some(start) => *start == session.start,
+            None => self.contains(&session.start, &self.base),
+        };
+        if !is_current {
             return;
         }
         let branches = session.merged.iter().flat_map(|merged| &merged.branches);

@@ -203,6 +203,13 @@ mod tests {
     }
 
     #[test]
+    fn what_a_resumed_item_has_spent_counts_once() {
+        let mut admission = Admission::default();
+        admission.start(key(0), candidate(200));
+        assert_eq!(admission.to_come(key(0), &admission.running[&key(0)]), tokens(800));
+    }
+
+    #[test]
     fn a_denial_refuses_only_fresh_items_with_no_more_money_than_it_had() {
         let judge = |denied_after, spent, left| {
             let mut admission = Admission::default();

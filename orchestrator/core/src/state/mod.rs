@@ -187,13 +187,12 @@ impl Session {
         }
     }
 
-    /// It stays the same until its agent works again. A session of an earlier release has none, so
-    /// that its merge stays as it is.
+    /// It stays the same until its agent works again. A merge has none. Neither has a session of an
+    /// earlier release, so that its merge stays as it is.
     pub(crate) fn change_id(&self) -> Option<String> {
-        let outcome = self
-            .outcome
-            .as_ref()
-            .filter(|_| self.model.is_some() && !self.basis.checks.is_empty())?;
+        let outcome = self.outcome.as_ref().filter(|_| {
+            self.model.is_some() && self.merged.is_none() && !self.basis.checks.is_empty()
+        })?;
         Some(format!("{}-{}", self.id, outcome.conclusion.activity.turns))
     }
 

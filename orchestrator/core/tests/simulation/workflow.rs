@@ -325,7 +325,7 @@ impl Task {
         let results = self.reads.as_ref().map(|list| {
             format!(
                 "${{% for it in {list} %}}|${{{{ [it.id, it.status, it.summary, it.turns] }}}}\
-                 ~${{{{ [it.commit, it.status == 'failed' and it.error] }}}}\
+                 ~${{{{ [it.commit, it.output, it.status == 'failed' and it.error] }}}}\
                  ~${{{{ [it.duration_ms, it.diff] }}}}${{% endfor %}}"
             )
         });

@@ -1,6 +1,6 @@
 //! Paid work is never lost or paid for twice: whatever runs again needs a reason from the manual.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use orch_agents::failure::FailureKind;
 use orch_base::git::CommitId;
@@ -29,6 +29,8 @@ pub(crate) struct Work {
     pub(super) notes: BTreeSet<(String, String)>,
     /// The items that a retry has ever named.
     named: BTreeSet<String>,
+    /// By item, the starts of the sessions that were stored for it since its last job.
+    starts: BTreeMap<String, HashSet<CommitId>>,
     /// The items that have ended in this invocation.
     pub(super) ended: BTreeSet<String>,
 }
@@ -120,13 +122,10 @@ pub(super) fn on_execute(world: &mut World, job: &Assignment) {
         is_retried: false,
     };
     let is_first = !world.work.jobs.contains_key(id);
-    // If its number leaps, a crash came between storing a session and starting it.
-    match world
-        .work
-        .jobs
-        .remove(id)
-        .filter(|it| new.number <= it.number + 1 && job.parent.is_none())
-    {
+    // A crash can come between storing a session and starting it, so that a job goes unseen.
+    let has_one_start = world.work.starts.remove(id).is_none_or(|it| it.len() <= 1);
+    let is_previous = |last: &LastJob| has_one_start && new.number <= last.number + 1;
+    match world.work.jobs.remove(id).filter(|it| is_previous(it) && job.parent.is_none()) {
         Some(last) => {
             let is_paid = world.store.replies(&last.session) > 0;
             let result = justify(job, &last, &new, is_paid);
@@ -209,7 +208,16 @@ pub(super) fn on_write(world: &mut World, change: &Change) {
                 world.work.notes.extract_if(.., |(id, note)| id == item && told.contains(note));
             world.coverage.reach_if(answered.count() > 0, Rare::NoteDelivered);
         }
-        Change::Session(session) if !session.is_open => {
+        Change::Session(session) if session.is_open => {
+            let is_running = world
+                .work
+                .jobs
+                .get(&session.item)
+                .is_some_and(|it| it.inputs.places[0] == session.start.short());
+            let starts = world.work.starts.entry(session.item.clone()).or_default();
+            starts.extend((!is_running).then(|| session.start.clone()));
+        }
+        Change::Session(session) => {
             if let Some(job) =
                 world.work.jobs.get_mut(&session.item).filter(|it| it.session == session.id)
             {
