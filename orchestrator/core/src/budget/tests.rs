@@ -85,11 +85,9 @@ fn a_limit_in_tokens_bounds_a_model_without_a_price_until_the_dollars_are_spent(
 
 #[test]
 fn a_lowered_limit_is_the_highest_that_fits() {
-    for room in 300..600 {
-        assert_eq!(
-            budget(usd(room.into())).ask(key(0), &bound(200, 400)),
-            Decision::Grant(room - 200)
-        );
+    let bound = CostBound { output_floor: 0, ..bound(200, 400) };
+    for room in 200..600 {
+        assert_eq!(budget(usd(room.into())).ask(key(0), &bound), Decision::Grant(room - 200));
     }
 }
 

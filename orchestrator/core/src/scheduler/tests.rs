@@ -184,6 +184,13 @@ fn an_allowed_failure_blocks_nothing_and_always_runs_after_any() {
 }
 
 #[test]
+fn always_runs_after_a_task_that_never_started() {
+    let always = with(single(&[1], None), |node| node.always = true);
+    let tasks = vec![single(&[], Some(Blocked)), single(&[0], None), always];
+    assert_eq!(outcome(tasks), (vec![None], Exit::Failed));
+}
+
+#[test]
 fn each_twin_follows_its_own_item() {
     let source = fan_out(&[None, Some(Blocked), Some(Sample), Some(Condition)]);
     let followers =
