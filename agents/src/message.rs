@@ -1,5 +1,7 @@
 //! A provider-independent conversation.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -75,8 +77,8 @@ pub struct Image {
 pub struct ToolSpec {
     pub name: String,
     pub description: String,
-    /// A JSON Schema for its arguments.
-    pub parameters: Value,
+    /// A JSON Schema for its arguments. Sessions share it, since it is large as a tree.
+    pub parameters: Arc<Value>,
 }
 
 impl AssistantTurn {

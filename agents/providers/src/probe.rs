@@ -161,7 +161,7 @@ impl Probe<'_> {
         let tool = ToolSpec {
             name: "report".into(),
             description: "Reports a word.".into(),
-            parameters: word,
+            parameters: word.into(),
         };
         // Room to reason, as far as the money goes.
         let limit = [1_000, 400, 200]

@@ -195,6 +195,11 @@ pub(super) async fn plan(place: &Place, args: &PlanArgs) -> Result<(), Error> {
                 None => "Worst case: unknown. Set a `budget` in USD to bound it.".to_owned(),
             },
     );
+    if !plan.has_all_inputs() {
+        parts.push(
+            "A required input is missing. Pass it with `-i NAME=VALUE` to see all items.".into(),
+        );
+    }
     if project::uses_models(&plan) {
         let method = format!(
             "{guess}A task's worst case has \

@@ -69,7 +69,7 @@ impl Session<'_> {
         own.push(submit::spec(self.output));
         for tool in &mut own {
             tool.description = self.masker.mask(&tool.description).into_owned();
-            self.masker.mask_json(&mut tool.parameters);
+            self.masker.mask_json(Arc::make_mut(&mut tool.parameters));
         }
         [self.toolbox.specs(), own].concat()
     }

@@ -44,7 +44,9 @@ pub(super) fn spec(tool: Tool, description: &str, argument: &str, schema: &Value
     ToolSpec {
         name: tool.name().into(),
         description: description.into(),
-        parameters: json!({"type": "object", "properties": {argument: schema}, "required": [argument]}),
+        parameters:
+            json!({"type": "object", "properties": {argument: schema}, "required": [argument]})
+                .into(),
     }
 }
 

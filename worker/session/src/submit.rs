@@ -35,7 +35,7 @@ pub(super) fn spec(output: Option<&OutputSpec>) -> ToolSpec {
         schema::embed(output, &mut parameters);
         description += " `output` is required unless you are blocked.";
     }
-    ToolSpec { name: Tool::SubmitResult.name().into(), description, parameters }
+    ToolSpec { name: Tool::SubmitResult.name().into(), description, parameters: parameters.into() }
 }
 
 impl Session<'_> {

@@ -61,7 +61,7 @@ mod tests {
         let offered = ["write_file", "grep"].map(|name| ToolSpec {
             name: name.into(),
             description: String::new(),
-            parameters: serde_json::Value::Null,
+            parameters: Default::default(),
         });
         for call in [
             r#"{"name": "write_file", "arguments": {"path": "a"}}"#,

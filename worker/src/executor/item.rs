@@ -21,7 +21,7 @@ pub(super) async fn run(
     {
         return Ok(Outcome { conclusion, ..Outcome::default() });
     }
-    let mut worktree = task.lease(transcript::last_snapshot(history)).await?;
+    let mut worktree = Box::pin(task.lease(transcript::last_snapshot(history))).await?;
     let (mut conclusion, mut trace) = (Conclusion::default(), None);
 
     let attempts = async {
@@ -29,7 +29,7 @@ pub(super) async fn run(
             (conclusion, trace) = (hit.conclusion, Some(hit.trace));
             return Ok(());
         }
-        task.prepare(&mut worktree).await?;
+        Box::pin(task.prepare(&mut worktree)).await?;
         if let Some(result) = revision::unchecked(task, history) {
             conclusion = result;
             let mut attempt = Attempt { task, runner, worktree: &mut worktree, history };
@@ -47,7 +47,7 @@ pub(super) async fn run(
             }
         }
     };
-    let ended = timeout::within(task, attempts, |it| it.as_mut().err()).await;
+    let ended = timeout::within(task, Box::pin(attempts), |it| it.as_mut().err()).await;
     conclusion.failure = ended.err();
 
     let Activity { dropped_findings, .. } = conclusion.activity;

@@ -199,7 +199,7 @@ async fn perform(task: &TaskContext<'_>, history: &mut Vec<Entry>) -> Result<Out
     let TaskContext { assignment, link, cancel, .. } = *task;
     let briefing = match lifecycle_hooks::start(task).await {
         Ok(briefing) => briefing,
-        Err(failure) => return abandon(task, history, failure).await,
+        Err(failure) => return Box::pin(abandon(task, history, failure)).await,
     };
     let briefed;
     let runner = match (&assignment.work, briefing) {

@@ -7,10 +7,9 @@ use super::TaskContext;
 /// Cancels `work` at the timeout, waits for it to stop, and reports that as a timeout failure.
 pub(super) async fn within<T>(
     task: &TaskContext<'_>,
-    work: impl Future<Output = T>,
+    mut work: impl Future<Output = T> + Unpin,
     failure_of: fn(&mut T) -> Option<&mut Failure>,
 ) -> T {
-    let mut work = std::pin::pin!(work);
     let Some(timeout) = task.assignment.timeout else { return work.await };
     match tokio::time::timeout(timeout, &mut work).await {
         Ok(result) => return result,

@@ -246,7 +246,7 @@ pub(crate) fn tool() -> ToolSpec {
     ToolSpec {
         name: "grep".into(),
         description: "Finds".into(),
-        parameters: json!({"type": "object"}),
+        parameters: json!({"type": "object"}).into(),
     }
 }
 

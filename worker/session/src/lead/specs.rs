@@ -89,6 +89,7 @@ fn spec(
     ToolSpec {
         name: tool.name().into(),
         description: description.into(),
-        parameters: json!({"type": "object", "properties": properties, "required": required}),
+        parameters: json!({"type": "object", "properties": properties, "required": required})
+            .into(),
     }
 }

@@ -3,11 +3,15 @@
 //! Every request pays for this text, and it starts the cached prompt prefix. So it is short, and
 //! the same for all sessions that have the same tools.
 
+use std::sync::Arc;
+
 use orch_agents::message::ToolSpec;
 use orch_agents::network::Network;
 use orch_agents::settings::EditFormat;
 use orch_agents::tool::{Group, Tool};
 use orch_base::text::clip;
+use parking_lot::Mutex;
+use serde_json::Value;
 
 use super::arguments::Kind::{Choice, Count, Flag, List, Name, Object, Text};
 use super::arguments::{Parameter as P, schema};
@@ -237,6 +241,16 @@ pub(super) fn spec(tool: Tool, offer: &ToolOptions) -> ToolSpec {
         _ => String::new(),
     };
     let parameters =
-        schema(parameters(tool, edit_format, Extras::given(|it| offered.contains(&it))));
+        shared_schema(parameters(tool, edit_format, Extras::given(|it| offered.contains(&it))));
     ToolSpec { name: tool.name().to_owned(), description, parameters }
+}
+
+/// Builds each schema once for the whole process.
+fn shared_schema(parameters: &'static [P]) -> Arc<Value> {
+    static BUILT: Mutex<Vec<(&[P], Arc<Value>)>> = Mutex::new(Vec::new());
+    let mut built = BUILT.lock();
+    if let Some((_, known)) = built.iter().find(|(it, _)| std::ptr::eq(*it, parameters)) {
+        return Arc::clone(known);
+    }
+    Arc::clone(&built.push_mut((parameters, schema(parameters).into())).1)
 }
