@@ -6,7 +6,6 @@
 pub mod agent;
 pub mod catalog;
 pub mod checkout;
-pub mod cloud;
 pub mod effort;
 pub mod engine;
 pub mod failure;

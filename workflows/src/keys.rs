@@ -4,8 +4,8 @@
 //! Tests fail until all three are done.
 
 use orch_agents::agent::BUILT_IN;
-use orch_agents::cloud::Cloud;
 use orch_agents::language_server::PRESETS;
+use orch_agents::provider::cloud::Cloud;
 
 /// One kind of map.
 pub(crate) struct Section {

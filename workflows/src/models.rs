@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use orch_agents::catalog::{self, Listing};
-use orch_agents::cloud::MissingSetting;
 use orch_agents::model::{Fallback, Model, ModelId};
 use orch_agents::price::{Price, ServiceTier};
+use orch_agents::provider::cloud::MissingSetting;
 use orch_agents::provider::{Api, Dialect, Provider};
 
 use crate::diagnostic::{Diagnostic, Read};

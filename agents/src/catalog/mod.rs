@@ -9,9 +9,9 @@ use jiff::tz::Offset;
 use serde::Deserialize;
 use url::Url;
 
-use crate::cloud::{Cloud, is_on_mantle};
 use crate::effort::Effort;
 use crate::price::Price;
+use crate::provider::cloud::{Cloud, is_on_mantle};
 use crate::provider::{Dialect, Provider};
 
 const DATA: &str = include_str!("../../data/catalog.tsv");

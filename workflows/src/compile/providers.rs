@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use orch_agents::cloud::{self, Cloud};
+use orch_agents::provider::cloud::{self, Cloud};
 use orch_agents::provider::{Api, BUILT_IN, Provider, variable};
 
 use super::settings::variable_name;

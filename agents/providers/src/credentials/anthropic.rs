@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use orch_agents::cloud::Identity;
+use orch_agents::provider::cloud::Identity;
 use orch_base::text::abridge;
 use reqwest::Url;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};

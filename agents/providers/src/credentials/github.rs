@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use orch_agents::cloud::Identity;
+use orch_agents::provider::cloud::Identity;
 use reqwest::Url;
 use serde_json::Value;
 use tempfile::NamedTempFile;

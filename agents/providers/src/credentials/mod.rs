@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::BoxFuture;
-use orch_agents::cloud::Identity;
+use orch_agents::provider::cloud::Identity;
 use orch_agents::provider::{Api, Provider};
 use orch_base::secrets::Masker;
 use orch_base::text::one_line;

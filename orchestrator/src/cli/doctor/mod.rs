@@ -3,9 +3,9 @@
 mod live;
 
 use clap::Args;
-use orch_agents::cloud::{Cloud, Identity};
 use orch_agents::model::ModelId;
 use orch_agents::provider::Provider;
+use orch_agents::provider::cloud::{Cloud, Identity};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;

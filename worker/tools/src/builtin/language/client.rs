@@ -10,6 +10,7 @@ use tokio::sync::{MappedMutexGuard, MutexGuard, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::error::ServerError;
 use super::new_errors;
 use super::sources::{Sources, Texts};
 use crate::builtin::error::ToolError;
@@ -43,27 +44,6 @@ struct Checks {
     problem: Option<String>,
 }
 
-/// Why a server gave no answer.
-pub(super) enum Trouble {
-    Server(Fault),
-    /// `max_running` of them serve other tasks.
-    Busy,
-    Slow,
-    Tool(ToolError),
-}
-
-impl From<Fault> for Trouble {
-    fn from(fault: Fault) -> Self {
-        Self::Server(fault)
-    }
-}
-
-impl From<ToolError> for Trouble {
-    fn from(error: ToolError) -> Self {
-        Self::Tool(error)
-    }
-}
-
 impl Client {
     pub(super) fn new(
         definition: LanguageServer,
@@ -80,7 +60,7 @@ impl Client {
     }
 
     /// The server, once it knows the files as they are. It may take long to load a project.
-    pub(super) async fn server(&self) -> Result<MappedMutexGuard<'_, Server>, Trouble> {
+    pub(super) async fn server(&self) -> Result<MappedMutexGuard<'_, Server>, ServerError> {
         let mut held = self.lease.lock().await;
         if let Some(ending) = self.endings.lock().get(MOST_ENDINGS - 1) {
             return Err(Fault::Ended(ending.clone()).into());
@@ -89,7 +69,7 @@ impl Client {
             *held = self.servers.lease(&self.definition, &self.place);
         }
         let server = MutexGuard::try_map(held, |held| held.as_mut().map(Lease::server));
-        let mut server = server.map_err(|_| Trouble::Busy)?;
+        let mut server = server.map_err(|_| ServerError::Busy)?;
         // Before a new server reads any file, so that no later change is missed.
         let stamps = self.sources.stamps().await?;
         server.initialize().await?;
@@ -98,36 +78,36 @@ impl Client {
         Ok(server)
     }
 
-    /// Bounds `work` by the server's `timeout`, and words its trouble for the model.
+    /// Bounds `work` by the server's `timeout`, and words its error for the model.
     pub(super) async fn in_time<T>(
         &self,
-        work: impl Future<Output = Result<T, Trouble>>,
+        work: impl Future<Output = Result<T, ServerError>>,
     ) -> Result<T, ToolError> {
-        match timeout(self.definition.timeout, work).await.unwrap_or(Err(Trouble::Slow)) {
+        match timeout(self.definition.timeout, work).await.unwrap_or(Err(ServerError::Slow)) {
             Ok(done) => Ok(done),
-            Err(trouble) => Err(self.explain(trouble).await),
+            Err(error) => Err(self.explain(error).await),
         }
     }
 
-    async fn explain(&self, trouble: Trouble) -> ToolError {
+    async fn explain(&self, error: ServerError) -> ToolError {
         let LanguageServer { name, timeout, max_running, .. } = &self.definition;
-        let (problem, advice) = match trouble {
-            Trouble::Tool(error) => return error,
-            Trouble::Server(refusal @ Fault::Refused(_)) => {
+        let (problem, advice) = match error {
+            ServerError::Tool(error) => return error,
+            ServerError::Server(refusal @ Fault::Refused(_)) => {
                 let root = format!("{}/", self.place.sandbox_config.worktree_inside().display());
                 return ToolError::Failed(format!("`{name}` {refusal}").replace(&root, ""));
             }
-            Trouble::Server(Fault::Ended(ending)) => {
+            ServerError::Server(Fault::Ended(ending)) => {
                 if self.lease.lock().await.take().is_some() {
                     self.endings.lock().push(ending.clone());
                 }
                 (ending, "")
             }
-            Trouble::Busy => (
+            ServerError::Busy => (
                 format!("is in use by other tasks, and only {max_running} may run"),
                 "; raise its `max_running`",
             ),
-            Trouble::Slow => (
+            ServerError::Slow => (
                 format!("gave no answer in {} s, and may still be loading", timeout.as_secs_f64()),
                 "; raise its `timeout`",
             ),

@@ -4,6 +4,7 @@
 //! `Read` rules, and what it would change passes the checks of any other edit.
 
 mod client;
+mod error;
 mod new_errors;
 mod query;
 mod rename;

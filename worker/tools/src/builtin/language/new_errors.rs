@@ -11,7 +11,7 @@ use lsp_types::Position;
 use orch_base::text::{clip, one_line, plural};
 use similar::{DiffTag, TextDiff};
 
-use super::client::Trouble;
+use super::error::ServerError;
 use super::sources::{Sources, Texts};
 use crate::builtin::error::shown;
 use crate::lsp::position::line_at;
@@ -39,7 +39,7 @@ pub(super) async fn report(
     server: &mut Server,
     sources: &Sources,
     before: &Texts,
-) -> Result<Option<String>, Trouble> {
+) -> Result<Option<String>, ServerError> {
     let now = sources.texts(before.keys().cloned().collect()).await?;
     show(server, before);
     server.loaded().await?;

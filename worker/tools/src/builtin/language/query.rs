@@ -6,7 +6,8 @@ use lsp_types::{Location, Position};
 use orch_base::text::{clip, plural};
 use serde::Deserialize;
 
-use super::client::{Client, Trouble};
+use super::client::Client;
+use super::error::ServerError;
 use crate::builtin::Answer;
 use crate::builtin::error::{ToolError, shown};
 use crate::lsp::position::{line_at, position_of};
@@ -38,7 +39,11 @@ pub(in crate::builtin) struct Query {
 }
 
 /// Shows the file to the server, which may have to load another project for it.
-pub(super) async fn open(client: &Client, server: &mut Server, path: &Path) -> Result<(), Trouble> {
+pub(super) async fn open(
+    client: &Client,
+    server: &mut Server,
+    path: &Path,
+) -> Result<(), ServerError> {
     client.sources.show(server, vec![path.into()]).await?;
     if server.text(path).is_none() {
         let problem = format!("`{}` is not a text file of a usual size.", shown(path));

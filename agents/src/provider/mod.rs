@@ -1,5 +1,7 @@
 //! A provider's address, API and limits. Nothing here holds a key.
 
+pub mod cloud;
+
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -7,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::cloud::{Cloud, Identity};
+use self::cloud::{Cloud, Identity};
 use crate::script::Script;
 
 /// Reads an environment variable.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::provider::{Api, Dialect, Env, Provider, variable};
+use super::{Api, Dialect, Env, Provider, variable};
 
 const AZURE_OPENAI_KEY: &str = "AZURE_OPENAI_API_KEY";
 const FOUNDRY_KEY: &str = "ANTHROPIC_FOUNDRY_API_KEY";
