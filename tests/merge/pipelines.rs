@@ -155,3 +155,15 @@ fn a_branch_that_a_later_merge_no_longer_makes_is_pointed_out() {
     project.write("outside/ready", "");
     assert_mentions(&project.resume(&["--retry-failed"]).exits(0).stderr, &["no longer", "out-2"]);
 }
+
+#[test]
+fn a_merge_of_an_empty_merge_does_not_take_the_work_that_failed() {
+    let project = Project::new();
+    let workflow = "
+        tasks:
+          work: {run: 'echo wrong > a.txt; false', allow_failure: true}
+          inner: {merge: work}
+          outer: {merge: inner, branch: result}";
+    project.run(workflow).exits(0);
+    assert_eq!(project.git(&["branch", "--list", "result"]), "");
+}

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use orch_agents::failure::{Failure, FailureKind};
 use orch_base::git::CommitId;
 use orch_protocol::merge::Source;
-use orch_workflows::Rendered;
+use orch_workflows::{Kind, Rendered};
 
 use crate::run::{Run, template_failure};
 use crate::scheduler::ItemKey;
@@ -102,13 +102,16 @@ fn origin_of(run: &Run, task: usize, tip: &CommitId) -> CommitId {
 }
 
 fn common_start(run: &Run, tips: &SourceCommits, named: &[ItemKey]) -> Result<CommitId, Failure> {
+    // A merge starts where its sources did. Its task's start may be the commit of one that failed.
+    let start_of = |item: ItemKey| match run.task(item.task).kind {
+        Kind::Merge { .. } => run.lineage.tip(item).cloned(),
+        _ => start_of_task(run, item.task).ok(),
+    };
     let mut starts: Vec<_> = match tips.is_empty() {
         false => {
             tips.iter().map(|(tip, (it, _))| (it.task, origin_of(run, it.task, tip))).collect()
         }
-        true => (named.iter())
-            .filter_map(|it| Some((it.task, start_of_task(run, it.task).ok()?)))
-            .collect(),
+        true => named.iter().filter_map(|it| Some((it.task, start_of(*it)?))).collect(),
     };
     starts.dedup();
     // One source may build on another, and then brings only what it adds.

@@ -162,7 +162,8 @@ impl Requests {
         let (Written::StoredInReserve(cause) | Written::Failed(cause)) = written else {
             return effects;
         };
-        self.halt.get_or_insert_with(|| cause.clone());
+        // It replaces a provider's refusal, which need not fail the run as this must.
+        self.halt = Some(cause.clone());
         for effect in &mut effects {
             let Effect::Answer(_, answer) = effect else { continue };
             match (&*answer, written) {

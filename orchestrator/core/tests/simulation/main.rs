@@ -87,6 +87,14 @@ fn the_invariants_hold_in_every_simulation() {
     }
 }
 
+/// Beyond the seeds that CI runs. A change to the choices gives a seed another meaning.
+#[test]
+fn seeds_that_found_faults_pass_the_simulation() {
+    for seed in [12_965, 35_387, 173_238, 210_129] {
+        assert!(simulate(World::new(Choices::of_seed(seed))).1.is_none(), "{}", explain(seed));
+    }
+}
+
 #[test]
 fn a_simulation_repeats_exactly_from_its_seed_and_from_its_choices() {
     let run = |choices| simulate(World::new(choices).with_trace()).0;

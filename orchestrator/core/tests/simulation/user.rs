@@ -61,7 +61,11 @@ pub(crate) fn act(world: &mut World) {
         exit = run.invoke(world, &plan, false);
     }
     ensure!(exit == Some(Exit::Success), Invariant::Ends, "no retry gets beyond {exit:?}");
-    if world.choices.one_in(TOPIC, 4) && plan.timeout().is_none() {
+    // An allowed failure that came before its session is tried again by any resume.
+    let allows_failure = world.workflow.tasks.iter().any(|it| it.allow_failure);
+    let state = world.store.state();
+    let is_final = !allows_failure || state.items.values().all(|it| state.session_of(it).is_some());
+    if world.choices.one_in(TOPIC, 4) && plan.timeout().is_none() && is_final {
         let exit = Reopened::open(world).invoke(world, &plan, false);
         ensure!(
             exit == Some(Exit::Success),

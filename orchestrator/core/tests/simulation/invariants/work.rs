@@ -1,12 +1,12 @@
 //! Paid work is never lost or paid for twice: whatever runs again needs a reason from the manual.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use orch_agents::failure::FailureKind;
 use orch_base::git::CommitId;
 use orch_core::Mode;
 use orch_core::revise::Retry;
-use orch_core::state::{Change, RunState};
+use orch_core::state::{Change, RunState, Session};
 use orch_core::status::Status;
 use orch_protocol::assignment::{Assignment, Work as Kind};
 use orch_protocol::merge::Group;
@@ -29,8 +29,10 @@ pub(crate) struct Work {
     pub(super) notes: BTreeSet<(String, String)>,
     /// The items that a retry has ever named.
     named: BTreeSet<String>,
-    /// By item, the starts of the sessions that were stored for it since its last job.
-    starts: BTreeMap<String, HashSet<CommitId>>,
+    /// The items with a stored session whose job has not started.
+    starting: BTreeSet<String>,
+    /// Those whose job then never started, or did so on a full disk.
+    unseen: BTreeSet<String>,
     /// The items that have ended in this invocation.
     pub(super) ended: BTreeSet<String>,
 }
@@ -38,7 +40,8 @@ pub(crate) struct Work {
 /// An item's last job, and what has happened since it started.
 struct LastJob {
     session: String,
-    number: u32,
+    start: CommitId,
+    revision: Option<u32>,
     inputs: Inputs,
     /// As stored. `None` if it has not ended.
     ending: Option<Option<FailureKind>>,
@@ -89,6 +92,7 @@ impl Inputs {
 impl Work {
     pub(super) fn on_invoke(&mut self, mode: Mode) {
         self.ended.clear();
+        self.unseen.append(&mut self.starting);
         let is_retried = mode == Mode::Resume { retry_failed: true };
         self.jobs.values_mut().for_each(|job| job.is_retried |= is_retried);
     }
@@ -110,11 +114,12 @@ impl Work {
 
 pub(super) fn on_execute(world: &mut World, job: &Assignment) {
     let (id, inputs) = (&job.id, Inputs::of(job));
-    let stored = world.store.sessions.get(&job.session_id).map(|(_, it)| it.number);
+    let stored = world.store.sessions.get(&job.session_id).map(|(_, it)| it);
     ensure!(stored.is_some(), Invariant::PaidOnce, "{id} starts before its session is stored");
     let new = LastJob {
         session: job.session_id.clone(),
-        number: stored.unwrap(),
+        start: job.start.clone(),
+        revision: stored.and_then(revision_of),
         inputs,
         ending: None,
         is_revised: false,
@@ -122,10 +127,9 @@ pub(super) fn on_execute(world: &mut World, job: &Assignment) {
         is_retried: false,
     };
     let is_first = !world.work.jobs.contains_key(id);
-    // A crash can come between storing a session and starting it, so that a job goes unseen.
-    let has_one_start = world.work.starts.remove(id).is_none_or(|it| it.len() <= 1);
-    let is_previous = |last: &LastJob| has_one_start && new.number <= last.number + 1;
-    match world.work.jobs.remove(id).filter(|it| is_previous(it) && job.parent.is_none()) {
+    world.work.starting.remove(id);
+    let is_comparable = !world.work.unseen.remove(id) && job.parent.is_none();
+    match world.work.jobs.remove(id).filter(|_| is_comparable) {
         Some(last) => {
             let is_paid = world.store.replies(&last.session) > 0;
             let result = justify(job, &last, &new, is_paid);
@@ -148,6 +152,10 @@ pub(super) fn on_execute(world: &mut World, job: &Assignment) {
         "{id} is not in the sample"
     );
     world.work.jobs.insert(id.clone(), new);
+}
+
+fn revision_of(session: &Session) -> Option<u32> {
+    session.revision.as_ref().map(|it| it.number)
 }
 
 impl LastJob {
@@ -208,19 +216,14 @@ pub(super) fn on_write(world: &mut World, change: &Change) {
                 world.work.notes.extract_if(.., |(id, note)| id == item && told.contains(note));
             world.coverage.reach_if(answered.count() > 0, Rare::NoteDelivered);
         }
-        Change::Session(session) if session.is_open => {
-            let is_running = world
-                .work
-                .jobs
-                .get(&session.item)
-                .is_some_and(|it| it.inputs.places[0] == session.start.short());
-            let starts = world.work.starts.entry(session.item.clone()).or_default();
-            starts.extend((!is_running).then(|| session.start.clone()));
-        }
+        Change::RemoveItem(id) => world.work.notes.retain(|(item, _)| item != id),
         Change::Session(session) => {
-            if let Some(job) =
-                world.work.jobs.get_mut(&session.item).filter(|it| it.session == session.id)
+            let Some(job) = world.work.jobs.get_mut(&session.item) else { return };
+            if (&job.session, &job.start, job.revision)
+                != (&session.id, &session.start, revision_of(session))
             {
+                world.work.starting.insert(session.item.clone());
+            } else if !session.is_open {
                 let failure = session.outcome.as_ref().map(|it| it.conclusion.failure.as_ref());
                 job.ending = failure.map(|it| it.map(|it| it.kind));
             }
