@@ -24,7 +24,7 @@ mkdir -p "$corpus"
 cp "tests/fuzz/$target"/* "$corpus"
 [[ $target != streams ]] || cp agents/providers/tests/fixtures/llama-cpp/*.txt "$corpus"
 
-export RUSTFLAGS="--cfg fuzzing_libfuzzer" RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/fuzz.sh
+export RUSTFLAGS="--cfg fuzzing --cfg fuzzing_libfuzzer" RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/fuzz.sh
 export BOLERO_LIBFUZZER_ARGS="$corpus -max_total_time=$seconds -max_len=4096 -timeout=10 -artifact_prefix=$corpus-"
 cargo test --target-dir target/fuzz --lib -p orch-process -p orch-providers -p orch-tools \
     -p orch-workflows "fuzz_$target" -- --nocapture

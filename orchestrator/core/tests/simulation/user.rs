@@ -11,7 +11,7 @@ use orch_agents::usage::Cap;
 use orch_core::nights::nights;
 use orch_core::revise::{self, Retry};
 use orch_core::state::{Change, RunInfo, RunState};
-use orch_core::status::Exit;
+use orch_core::status::{Exit, Status};
 use orch_core::{Coordinator, Invocation, Mode};
 use orch_workflows::{Overrides, Plan};
 use serde_json::json;
@@ -62,9 +62,12 @@ pub(crate) fn act(world: &mut World) {
     }
     ensure!(exit == Some(Exit::Success), Invariant::Ends, "no retry gets beyond {exit:?}");
     // An allowed failure that came before its session is tried again by any resume.
-    let allows_failure = world.workflow.tasks.iter().any(|it| it.allow_failure);
     let state = world.store.state();
-    let is_final = !allows_failure || state.items.values().all(|it| state.session_of(it).is_some());
+    let mut failed = state.items.values().filter(|it| it.status == Status::Failed);
+    let is_final = failed.all(|item| {
+        let outcome = state.session_of(item).and_then(|it| it.outcome.as_ref());
+        outcome.is_some_and(|it| it.conclusion.failure == item.error)
+    });
     if world.choices.one_in(TOPIC, 4) && plan.timeout().is_none() && is_final {
         let exit = Reopened::open(world).invoke(world, &plan, false);
         ensure!(
