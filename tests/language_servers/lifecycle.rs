@@ -136,10 +136,10 @@ fn a_server_that_fails_is_reported_once_and_edits_go_on() {
 fn a_server_that_never_answers_holds_nothing_up() {
     let project = python_project();
     let server =
-        json!({"command": "bash", "args": ["-c", project.sleep()], "wait": 1, "timeout": 1});
+        json!({"command": "bash", "args": ["-c", project.sleep()], "wait": 1, "timeout": 3});
     let model = steps([break_caller(), ask("definition", "main.py", 3, "area"), done()]);
     let results = project.results(&single("", &format!("lsp: {{pyright: {server}}}")), model);
     assert_mentions(&results[0], &["still checking"]);
-    assert_mentions(&results[1], &["no answer in 1 s"]);
+    assert_mentions(&results[1], &["no answer in 3 s"]);
     assert_eq!(project.processes(), []);
 }

@@ -81,6 +81,10 @@ impl Gitea {
     fn push(&self, files: &[(&str, &str)]) {
         self.project.commit(files);
         self.project.git(&["push", "-q", "origin", "HEAD"]);
+        // It takes a push in later, and an empty repository has no pull requests.
+        wait_until("Gitea has taken the first push", || {
+            self.call("owner", "GET", "repos/owner/app", Value::Null)["empty"] == false
+        });
     }
 
     /// Reviews the branch as CI does, and publishes. Gives what publishing says.
